@@ -19,7 +19,7 @@ from prefixlab.report.results import results_json
 from prefixlab.report.study import open_study
 from report_helpers import CHAPTERS, H100, blocks_of, text_of
 
-SAVED_RUN = Path(__file__).parent / "run-format-1"
+SAVED_RUN = Path(__file__).parents[1] / "format-1/preset-run"
 
 
 def says(study, *chapters):
