@@ -4,8 +4,8 @@ import json
 import re
 from html import unescape
 
-from prefixlab.records.bundled import bundled
-from prefixlab.report.blocks import Block, join
+from prefixlab.base.files import bundled
+from prefixlab.report.blocks import Html, join
 
 H100 = "h100-llama-3.1-8b-vllm"
 CHAPTERS = sorted(bundled("notebooks/report").glob("*.ipynb"))
@@ -22,7 +22,7 @@ def blocks_of(study, *chapters):
         variables = {"study": study}
         exec(opening.partition("\n")[0], variables)
         shown += [eval(call, variables) for call in calls]
-    assert all(isinstance(block, Block) for block in shown)
+    assert all(isinstance(block, Html) for block in shown)
     return join(shown)
 
 

@@ -73,6 +73,6 @@ def assert_like_stock(model, reply, tolerance=2e-4):
 def assert_no_page_leaked(engine):
     index = engine.index
     nodes = [node for root in index.roots.values() for node in root.descendants()]
-    assert not any(node.holders for node in nodes)
+    assert not any(node.refcount for node in nodes)
     assert len({node.page for node in nodes}) == len(nodes) == index.num_idle
     assert index.num_free + index.num_idle == index.num_pages

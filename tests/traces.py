@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from hypothesis import strategies as st
 
-from prefixlab.records.workload import NO_NODE, PrefixTree, Workload
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.records.workload import Workload
 
 
 def workload_of(prompts, times_s=None, *, block_tokens=1, tokens=None, messages=False, **columns):

@@ -10,7 +10,7 @@ _HOME_OF = {
     "Engine": "prefixlab.engine",
     "Reply": "prefixlab.engine",
     "Request": "prefixlab.engine",
-    "InputError": "prefixlab.records.errors",
+    "InputError": "prefixlab.base.errors",
     "Measurement": "prefixlab.records.measurement",
     "Prices": "prefixlab.records.prices",
     "Workload": "prefixlab.records.workload",

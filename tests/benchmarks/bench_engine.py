@@ -22,8 +22,8 @@ import torch
 from contenders import CONTENDERS, ON_GPU
 
 from prefixlab import Request
-from prefixlab.engine.hardware import device_facts
-from prefixlab.engine.shapes import model_facts
+from prefixlab.engine.facts.device import device_facts
+from prefixlab.engine.facts.shapes import model_facts
 from prefixlab.measure.floor import floor_ms
 from prefixlab.records.measurement import EngineFacts, Measurement
 
@@ -132,14 +132,14 @@ def time_contenders(names, options):
             results[name][str(work)] = ms
     if "prefixlab" in names:
         engine = contenders["prefixlab"].engine
-        anatomy = engine.runner.anatomy
+        profile = engine.runner.profile
         if ON_GPU:
             held = model_facts(engine).weight_bytes + engine.runner.pool.kv.nbytes
             working_gb = (torch.cuda.max_memory_reserved() - held) / 1e9
             print(f"GPU memory beyond weights and pool: {working_gb:.1f} GB")
             if options.model == "llama-3.1-8b" and not options.cliffs:
                 print(replay_recorded_loads(engine).round().to_string())
-        device = device_facts(anatomy.device, anatomy.dtype)
+        device = device_facts(profile.device, profile.dtype)
         facts = Measurement(pd.DataFrame(), model_facts(engine), device, EngineFacts("prefixlab"), "", "")
         results["floor"] = {str(work): work.floor_ms(facts) for work in works}
         print(f"{facts.model.name}, {facts.model.dtype}, {device}")

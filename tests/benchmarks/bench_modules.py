@@ -31,8 +31,8 @@ def main():
     started = time.perf_counter()
     table = measure_module_quality(engine, **options)
     print(table.to_string(index=False, float_format="{:.3f}".format))
-    anatomy, seconds = engine.runner.anatomy, time.perf_counter() - started
-    print(f"{anatomy.device}, {anatomy.dtype}, {torch.get_num_threads()} threads, {seconds:.0f} s in all")
+    profile, seconds = engine.runner.profile, time.perf_counter() - started
+    print(f"{profile.device}, {profile.dtype}, {torch.get_num_threads()} threads, {seconds:.0f} s in all")
 
 
 if __name__ == "__main__":

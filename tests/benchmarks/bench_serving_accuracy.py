@@ -16,10 +16,11 @@ import torch
 from prefixlab import Engine, Request
 from prefixlab.economics.serving.predict import check_loads
 from prefixlab.economics.serving.steps import fit_step_model, held_out_errors
-from prefixlab.engine.shapes import build_shape, shape_names
+from prefixlab.engine.facts.shapes import build_shape, shape_names
 from prefixlab.measure.sweep import measure
 from prefixlab.records.measurement import Measurement
-from prefixlab.records.workload import NO_NODE, PrefixTree, Workload
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.records.workload import Workload
 
 ON_GPU = torch.cuda.is_available()
 # documents, their tokens, a request's own tokens, its output, and arrivals per mean service time when alone

@@ -13,7 +13,7 @@ import torch
 import transformers
 
 from prefixlab import Engine
-from prefixlab.engine.shapes import build_shape, shape_names
+from prefixlab.engine.facts.shapes import build_shape, shape_names
 
 ON_GPU = torch.cuda.is_available()
 

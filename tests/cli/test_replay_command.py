@@ -3,8 +3,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from prefixlab.base.errors import InputError
 from prefixlab.cli import app
-from prefixlab.records.errors import InputError
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from prefixlab.base import units
+from prefixlab.base.errors import InputError
 from prefixlab.course import page
 from prefixlab.course.exercises import UNANSWERED, WrongAnswer, exercise, expect, has_blanks
-from prefixlab.records.errors import InputError
-from prefixlab.report import words
 
 
 @exercise
@@ -65,12 +65,12 @@ def test_a_wrong_answer_raises_with_its_input_and_a_hint(result, hint):
     ],
 )
 def test_a_prediction_is_judged(guess, actual, verdict):
-    assert verdict in page.judge(guess, actual, words.number)
+    assert verdict in page.judge(guess, actual, units.number)
 
 
 def test_a_prediction_that_is_no_number_names_the_remedy():
     with pytest.raises(InputError, match="a number"):
-        page.judge("ten", 4, words.number)
+        page.judge("ten", 4, units.number)
 
 
 def test_a_table_takes_units_from_its_column_names_and_escapes_text(monkeypatch):

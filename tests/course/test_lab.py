@@ -11,9 +11,9 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from typer.testing import CliRunner
 
+from prefixlab.base.errors import InputError
 from prefixlab.cli import app
 from prefixlab.course import lab
-from prefixlab.records.errors import InputError
 
 
 def test_a_learners_work_is_kept_and_a_deleted_lesson_comes_back(tmp_path):

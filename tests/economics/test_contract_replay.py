@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prefixlab.base.errors import InputError
+from prefixlab.contracts import contracts_for
 from prefixlab.economics.bills import COST_PARTS, bill
-from prefixlab.economics.contract_replay import replay_contract
-from prefixlab.economics.contracts import contracts_for
-from prefixlab.economics.placement import Trace
 from prefixlab.economics.policies import Policy, best_policy, compare_policies, price_policy
+from prefixlab.economics.policies.replay import replay_contract
+from prefixlab.economics.policies.trace import Trace
 from prefixlab.economics.prices import resolve_logged_prices, resolve_prices
-from prefixlab.records.errors import InputError
 from prefixlab.workload.ideal import replay_ideal
 from prefixlab.workload.presets import generate_workload
 from prefixlab.workload.readers import read_workload

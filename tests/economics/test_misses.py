@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from prefixlab import InputError
-from prefixlab.economics.diagnosis import FIXES, Diagnosis
-from prefixlab.economics.misses import diagnose
+from prefixlab.economics.misses import Diagnosis, diagnose
+from prefixlab.economics.misses.diagnosis import FIXES
 from prefixlab.economics.policies import price_policy
 from prefixlab.economics.prices import resolve_logged_prices
 from prefixlab.workload.readers import read_workload

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from genai_prices import Usage, calc_price
 
+from prefixlab.base.errors import InputError
+from prefixlab.contracts import contracts_for
 from prefixlab.economics.bills import bill
 from prefixlab.economics.break_even import (
     break_even_table,
@@ -13,9 +15,7 @@ from prefixlab.economics.break_even import (
     prefix_cost_usd,
     trim_pays_after,
 )
-from prefixlab.economics.contracts import contracts_for
 from prefixlab.economics.prices import resolve_logged_prices, resolve_prices
-from prefixlab.records.errors import InputError
 from prefixlab.records.prices import Prices, Rates
 from prefixlab.records.workload import Workload
 

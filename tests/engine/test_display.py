@@ -3,8 +3,8 @@ import pickle
 import re
 
 from prefixlab import Engine, Reply, Request
+from prefixlab.display.drawing import CACHED, COMPUTED, GENERATED
 from prefixlab.measure.engine_target import ManualClock
-from prefixlab.records.drawing import CACHED, COMPUTED, GENERATED
 from tiny_models import random_tokens, tiny_model
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from prefixlab.engine.few_rows import FEW_ROWS, speed_up_few_rows
+from prefixlab.engine.fast.amd_matmul import FEW_ROWS, speed_up_few_rows
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 24), (24,), (1, 0, 24), (1, 3, 24), (1, FEW_ROWS + 1, 24)])

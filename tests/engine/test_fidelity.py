@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from prefixlab import Engine
-from prefixlab.engine.fidelity import measure_fidelity
+from prefixlab.engine.facts.fidelity import measure_fidelity
 from tiny_models import tiny_model
 
 

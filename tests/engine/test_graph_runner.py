@@ -82,7 +82,7 @@ def no_compiling():
 
 
 def test_steps_too_long_for_a_graph(triton_device, quick_compiler, monkeypatch):
-    monkeypatch.setattr("prefixlab.engine.graph_runner.GRAPH_TOKENS", (1, 2, 4))
+    monkeypatch.setattr("prefixlab.engine.fast.graph_runner.GRAPH_TOKENS", (1, 2, 4))
     model = tiny_model().to(triton_device)
     check_reuse(model, Engine(model, **SMALL | {"max_step_tokens": 40}))
 

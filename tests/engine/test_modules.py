@@ -5,8 +5,8 @@ import torch
 
 from prefixlab import Engine, InputError
 from prefixlab.engine.modules import Schema, Slot, Span
-from prefixlab.engine.private import encode_alone
-from prefixlab.engine.rotation import Rotation
+from prefixlab.engine.modules.rotation import Rotation
+from prefixlab.engine.modules.unpublished import encode_alone
 from tiny_models import FAMILIES, assert_like_stock, assert_no_page_leaked, random_tokens, tiny_model
 
 SYSTEM, PARIS, ROME, NOTES = (random_tokens(length, seed=length) for length in (5, 21, 12, 18))

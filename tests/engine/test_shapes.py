@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from prefixlab import Engine, InputError
-from prefixlab.engine.shapes import build_shape, largest_shape_that_fits, model_facts, shape_names
+from prefixlab.engine.facts.shapes import build_shape, largest_shape_that_fits, model_facts, shape_names
 from tiny_models import tiny_model
 
 PUBLISHED_PARAMETERS = {

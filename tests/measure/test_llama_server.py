@@ -7,8 +7,8 @@ import pytest
 from prefixlab.measure import summary
 from prefixlab.measure.audit import run_audit
 from prefixlab.measure.endpoint import Endpoint
+from prefixlab.measure.experiment import open_target, quiet
 from prefixlab.measure.grid import Batch, Grid
-from prefixlab.measure.runner import open_target, quiet
 from prefixlab.measure.sweep import measure
 from prefixlab.measure.target import Call
 from prefixlab.measure.tasks import generate_tasks

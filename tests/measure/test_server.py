@@ -4,9 +4,9 @@ import pytest
 
 from mock_server import MockServer
 from prefixlab import InputError
-from prefixlab.measure.client import Client, RequestFailed
 from prefixlab.measure.endpoint import Endpoint
-from prefixlab.measure.runner import open_target, quiet
+from prefixlab.measure.experiment import open_target, quiet
+from prefixlab.measure.server.client import Client, RequestFailed
 from prefixlab.measure.target import Call, Stop
 
 PROTOCOLS = ["openai", "anthropic"]
@@ -42,7 +42,7 @@ def test_a_missing_count_is_unknown_but_still_counts_towards_the_cap():
         target = connect(server)
         (result,) = target.send([CALL])
     assert result.cache_read_tokens is None and result.cost_usd is None
-    assert target.wallet.spent_usd == pytest.approx((102 * 2.5 + 3 * 10) / 1e6)
+    assert target.budget.spent_usd == pytest.approx((102 * 2.5 + 3 * 10) / 1e6)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -93,7 +93,7 @@ def test_spending_stops_before_the_cap():
 
 
 def test_a_remote_model_without_a_price_is_not_taken_to_be_free():
-    from prefixlab.measure.spending import find_prices  # which contacts nothing
+    from prefixlab.measure.server.spending import find_prices  # which contacts nothing
 
     with pytest.raises(InputError, match="--self-hosted"):
         find_prices(Endpoint("https://llm.invalid"), "in-house-7")

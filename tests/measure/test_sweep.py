@@ -7,11 +7,11 @@ import pytest
 from mock_server import MockServer
 from prefixlab import Engine, InputError, Measurement
 from prefixlab.measure import summary
-from prefixlab.measure.batches import time_batch
 from prefixlab.measure.endpoint import Endpoint
 from prefixlab.measure.engine_target import EngineTarget
 from prefixlab.measure.grid import GPU_GRID, Batch, Grid
 from prefixlab.measure.sweep import measure
+from prefixlab.measure.sweep.batches import time_batch
 from tiny_models import tiny_model
 
 GRID = Grid(prefix_tokens=(64, 200), suffix_tokens=(8, 20), output_tokens=(4,), repeats=2)
@@ -142,7 +142,7 @@ def test_a_server_that_does_not_cache_gives_no_warm_samples():
 def test_the_estimate_covers_every_request_that_is_sent(monkeypatch):
     approved = []
     monkeypatch.setattr(
-        "prefixlab.measure.server_target.ServerTarget.approve", lambda _, s: approved.extend(s)
+        "prefixlab.measure.server.target.ServerTarget.approve", lambda _, s: approved.extend(s)
     )
     with MockServer(token_delay_s=0.005) as server:
         measure(

@@ -7,7 +7,7 @@ from prefixlab import Engine, InputError
 from prefixlab.measure.endpoint import Endpoint
 from prefixlab.measure.engine_target import ManualClock
 from prefixlab.measure.tasks import generate_tasks
-from prefixlab.measure.trial_results import QUESTIONS, Trials
+from prefixlab.measure.trial_results import Trial, Trials
 from prefixlab.measure.trials import run_trials
 from tiny_models import tiny_model
 
@@ -37,7 +37,7 @@ def test_the_engine_does_what_is_expected_in_all_seven_trials_twice_over():
     engine = character_engine(cache_tokens=16_384)
     for _ in range(2):
         trials = run_trials(engine, tasks=TASKS, concurrency=2)
-        assert list(trials.summary()["trial"].unique()) == list(QUESTIONS)
+        assert list(trials.summary()["trial"].unique()) == list(Trial)
         assert surprises(trials) == set()
         assert trials.rows["agrees"].count() == 8 and trials.rows["agrees"].all()
     assert trials.rows["time_s"].max() > 2.9 * 300

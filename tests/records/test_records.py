@@ -4,7 +4,7 @@ import pytest
 
 from prefixlab import InputError, Measurement, Workload
 from prefixlab.records.measurement import DeviceFacts, EngineFacts, ModelFacts
-from prefixlab.records.workload import PrefixTree
+from prefixlab.records.prefix_tree import PrefixTree
 
 
 @pytest.fixture

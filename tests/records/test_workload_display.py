@@ -3,7 +3,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from prefixlab.records.workload import PrefixTree, Workload
+from prefixlab.records.prefix_tree import PrefixTree
+from prefixlab.records.workload import Workload
 from prefixlab.workload.presets import generate_workload
 from traces import workload_of
 

@@ -10,9 +10,9 @@ import nbformat
 import pandas as pd
 import pytest
 
+from prefixlab.base.errors import InputError
 from prefixlab.measure.audit_results import Audit
 from prefixlab.measure.trial_results import Trials
-from prefixlab.records.errors import InputError
 from prefixlab.records.measurement import DeviceFacts, Measurement
 from prefixlab.report.params import Params, scenarios
 from prefixlab.report.results import results_json

@@ -6,9 +6,9 @@ from threading import Event
 
 import pytest
 
-from prefixlab.records.errors import InputError
-from prefixlab.records.files import write_atomically
-from prefixlab.report.folder import drafting, new_folder
+from prefixlab.base.errors import InputError
+from prefixlab.base.files import write_atomically
+from prefixlab.report.run.folder import drafting, new_folder
 
 NAMES = ["report.html", "results.json", "tables/bills.csv"]
 

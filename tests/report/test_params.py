@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 from prefixlab.report.params import PARAMETER_NAMES, Params, load_params, parse_settings, scenarios
 from prefixlab.workload.presets import PRESETS
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 from prefixlab.records.workload import Workload
 from prefixlab.workload.ideal import capacity_curve, replay_ideal, ttl_curve
 from prefixlab.workload.inferred import with_prefix_tree

@@ -5,7 +5,7 @@ import pytest
 from prefixlab import InputError
 from prefixlab.economics.policies import price_policy
 from prefixlab.economics.prices import resolve_prices
-from prefixlab.records.workload import NO_NODE
+from prefixlab.records.prefix_tree import NO_NODE
 from prefixlab.workload.presets import PRESETS, Traffic, generate_workload
 
 

@@ -101,7 +101,7 @@ class PrefixIndex:
         writing anything, since it may just have been evicted to make this very room.
         """
         new_pages = self.pages_for(tokens) - len(match.nodes)
-        idle_hits = sum(not node.holders for node in match.nodes)
+        idle_hits = sum(not node.refcount for node in match.nodes)
         if new_pages + spare_pages > self.num_available - idle_hits:
             return None
         for node in match.nodes:
@@ -136,9 +136,9 @@ class PrefixIndex:
                 lease.pages[place] = older.page
                 lease.nodes.append(older)
                 continue
-            node = Node(run, lease.pages[place], parent, lease.scope, holders=1)
+            node = Node(run, lease.pages[place], parent, lease.scope, refcount=1)
             parent.children.add(node)
-            if older and not older.holders:  # a shorter version, such as the end of the previous turn
+            if older and not older.refcount:  # a shorter version, such as the end of the previous turn
                 self._drop(older)
             if len(run) == self.page_tokens:
                 lease.nodes.append(node)
@@ -151,8 +151,8 @@ class PrefixIndex:
         for page in lease.pages[len(nodes) :]:
             heapq.heappush(self._free, page)
         for node in reversed(nodes):  # the end of a prompt first, which is then the first to be evicted
-            node.holders -= 1
-            if not node.holders:
+            node.refcount -= 1
+            if not node.refcount:
                 node.last_used = now
                 self._idle[node] = None
 
@@ -190,7 +190,7 @@ class PrefixIndex:
         in_tree = set(nodes)
         idle = OrderedDict.fromkeys(node for node in self._idle if node in in_tree)
         for node in reversed(nodes):
-            node.holders = 0
+            node.refcount = 0
             if node not in idle:
                 node.last_used = now
                 idle[node] = None
@@ -204,7 +204,7 @@ class PrefixIndex:
         return self.roots.setdefault(scope, Node(array("i"), -1, None, scope))
 
     def _hold(self, node: Node) -> None:
-        node.holders += 1
+        node.refcount += 1
         self._idle.pop(node, None)
 
     def _drop(self, leaf: Node) -> None:

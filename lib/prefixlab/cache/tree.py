@@ -57,7 +57,7 @@ class Node:
     page: int
     parent: "Node | None"
     scope: Hashable  # the tenant, and anything else that decides whether keys may be shared
-    holders: int = 0  # running requests that read this page
+    refcount: int = 0  # running requests that read this page
     last_used: float = 0.0
     children: Siblings = field(default_factory=Siblings)
     # Children whose pages were taken away, remembered only to explain a later miss.

@@ -5,9 +5,9 @@ Each command imports its library function when it runs, so that `--help` loads n
 
 import typer
 
+from prefixlab.base.errors import InputError
 from prefixlab.cli import diagnose, lab, measure, predict, replay, report, trials, usage
 from prefixlab.cli.printing import stderr
-from prefixlab.records.errors import InputError
 
 app = typer.Typer(
     help="What does prompt caching save, and is a cached API or a GPU of your own cheaper?",

@@ -3,7 +3,7 @@
 import math
 import re
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|s|sec|seconds?|m|min|minutes?|h|hr|hours?|d|days?)?")

@@ -11,7 +11,7 @@ from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_tabl
 if TYPE_CHECKING:
     import pandas as pd
 
-    from prefixlab.economics.diagnosis import Diagnosis
+    from prefixlab.economics.misses import Diagnosis
 
 commands = typer.Typer()
 

@@ -23,8 +23,8 @@ def lab(
     ] = False,
 ) -> None:
     """Open the course in JupyterLab. Other options, such as --port, go to JupyterLab."""
+    from prefixlab.base.errors import InputError
     from prefixlab.course.lab import copy_lessons, open_lab
-    from prefixlab.records.errors import InputError
 
     if context.args and not context.args[0].startswith("-"):
         raise InputError(f"To keep the lessons in {context.args[0]}, give it as --folder.")

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from prefixlab.base.errors import InputError
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stderr, stdout
 from prefixlab.measure.endpoint import DEFAULT_MAX_USD, DEFAULT_TIMEOUT_S, Endpoint
-from prefixlab.records.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from prefixlab.measure.runner import Saveable
+    from prefixlab.measure.experiment import Saveable
 
 commands = typer.Typer()
 
@@ -121,7 +121,7 @@ def show(table: "pd.DataFrame", headings: Mapping[str, str]) -> None:
 
 class ResultFiles:
     def __init__(self, out: Path | None, kind: str) -> None:
-        from prefixlab.measure.runner import draft_path
+        from prefixlab.measure.experiment import draft_path
 
         self.out = out or Path("outputs") / f"{kind}-{datetime.datetime.now():%Y%m%d-%H%M%S}.json"
         self._draft = draft_path(self.out)

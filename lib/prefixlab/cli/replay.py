@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
+from prefixlab.base.errors import InputError, suggest
 from prefixlab.cli.amounts import parse_rates, parse_ttl_s, request_count, usd
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout
-from prefixlab.records.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from prefixlab.economics.policies import Comparison

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 
 HAS_TRITON = find_spec("triton") is not None
 COMPILED = HAS_TRITON and torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from prefixlab.records.bundled import bundled
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
+from prefixlab.base.files import bundled
 
 KERNEL_SETTINGS = {
     "JUPYTER_PREFER_ENV_PATH": "1",  # this environment's kernel, before any "python3" of the user's

@@ -10,22 +10,23 @@ import pandas as pd
 from IPython.display import HTML, display
 from matplotlib.figure import Figure
 
-from prefixlab.records.errors import InputError
-from prefixlab.report import blocks, words
-from prefixlab.report.blocks import Block, Evidence
+from prefixlab.base import units
+from prefixlab.base.errors import InputError
+from prefixlab.base.units import Format
+from prefixlab.report import blocks
+from prefixlab.report.blocks import Evidence, Html
 from prefixlab.report.style import PALETTE, label_axis, legend_above, new_figure
-from prefixlab.report.words import Format
 
 _STYLE = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
 # A column's name says how to write it.
 _FORMAT_BY_ENDING: dict[str, Format] = {
-    "_ms": words.ms,
-    "_s": words.duration,
-    "_usd": words.usd,
-    "share": words.percent,
-    "utilisation": words.percent,
-    "speedup": words.times,
-    "_ratio": words.times,
+    "_ms": units.ms,
+    "_s": units.duration,
+    "_usd": units.usd,
+    "share": units.percent,
+    "utilisation": units.percent,
+    "speedup": units.times,
+    "_ratio": units.times,
     "p_value": "{:.1g}".format,
 }
 
@@ -52,7 +53,7 @@ def judge(guess: Any, actual: float, written: Format) -> str:
         return f"You predicted {written(predicted)}: close."
     direction = "too high" if predicted > actual else "too low"
     ratio = max(predicted / actual, actual / predicted) if predicted * actual > 0 else None
-    return f"You predicted {written(predicted)}: {f'{words.times(ratio)} ' if ratio else ''}{direction}."
+    return f"You predicted {written(predicted)}: {f'{units.times(ratio)} ' if ratio else ''}{direction}."
 
 
 def table(rows: Any, caption: str, evidence: Evidence, *more_evidence: Evidence) -> None:
@@ -75,8 +76,8 @@ def lines(
         axes.plot(rows[x].astype(float), rows[y], color=colour, marker=marker, label=name)
         if model:
             axes.plot(rows[x].astype(float), rows[model], ":", color=colour)
-    is_share = _format_of(data[y]) is words.percent
-    label_axis(axes.xaxis, labels[x], words.compact, log=True)
+    is_share = _format_of(data[y]) is units.percent
+    label_axis(axes.xaxis, labels[x], units.compact, log=True)
     label_axis(axes.yaxis, labels[y], _format_of(data[y]), log=not is_share)
     if is_share:
         axes.set_ylim(bottom=0)
@@ -90,11 +91,11 @@ def _heading(column: str) -> str:
 
 
 def _format_of(column: pd.Series) -> Format:
-    plain = words.number if column.dtype.kind in "iuf" else words.text
+    plain = units.number if column.dtype.kind in "iuf" else units.text
     return next((form for end, form in _FORMAT_BY_ENDING.items() if str(column.name).endswith(end)), plain)
 
 
-def _show(block: Block) -> None:
+def _show(block: Html) -> None:
     # The last two classes stop Jupyter from reading the text between two dollar amounts as a formula.
     body = block.inside("div", "prefixlab-lesson tex2jax_ignore mathjax_ignore").html
     display(HTML(f"<style>{_STYLE}</style>{body}"))

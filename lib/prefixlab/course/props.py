@@ -22,7 +22,7 @@ def load_model(dtype: str | None = None) -> tuple[Any, Any]:
     """The lessons' model and its tokenizer, on a GPU if there is one. The first call downloads 270 MB."""
     from transformers.utils.logging import disable_progress_bar
 
-    from prefixlab.engine.loading import load_pretrained
+    from prefixlab.engine.model.loading import load_pretrained
 
     disable_progress_bar()
     return load_pretrained(MODEL, dtype=dtype)

@@ -11,9 +11,9 @@ from typing import Any
 
 import orjson
 
-from prefixlab.economics.contracts import contracts_for
-from prefixlab.records.errors import InputError, suggest
-from prefixlab.workload.prompts.blocks import byte_length, estimate_tokens
+from prefixlab.base.errors import InputError, suggest
+from prefixlab.contracts import contracts_for
+from prefixlab.workload.prompts.prompt import byte_length, estimate_tokens
 from prefixlab.workload.prompts.segments import Segment, canonical_json, prefix_version
 
 Json = dict[str, Any]

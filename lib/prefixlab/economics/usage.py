@@ -21,7 +21,7 @@ class UsageSummary:
 
     totals: dict[str, float | None]  # requests, tokens of each kind, cost_usd and no_cache_usd
     at_least: dict[str, float]  # for each unknown total, the sum of the terms that are known
-    by_model: pd.DataFrame  # `model` and the same columns, dearest first
+    by_model: pd.DataFrame  # `model` and the same columns, most expensive first
     hit_rates: HitRates
     miss_reasons: dict[str, int]  # requests, by the provider's own reason
     unpriced_models: list[str]

@@ -12,15 +12,18 @@ from typing import Any, Literal, Self
 import torch
 from transformers import PreTrainedModel
 
+from prefixlab.base.errors import InputError
 from prefixlab.cache.index import PrefixIndex
-from prefixlab.engine.checks import compare_with_stock, examine
-from prefixlab.engine.compiling import speed_up
-from prefixlab.engine.few_rows import speed_up_few_rows
-from prefixlab.engine.loading import load_pretrained
+from prefixlab.engine.fast.amd_matmul import speed_up_few_rows
+from prefixlab.engine.fast.compiling import speed_up
 from prefixlab.engine.loop import Loop
+from prefixlab.engine.model.checks import compare_with_stock, examine
+from prefixlab.engine.model.loading import load_pretrained
+from prefixlab.engine.model.tokenizing import to_token_ids
+from prefixlab.engine.model.watch import ModelWatch
 from prefixlab.engine.pool import Pool, default_cache_tokens, free_bytes
 from prefixlab.engine.requests import (
-    Prompt,
+    PromptInput,
     Reply,
     Request,
     StepRecord,
@@ -30,9 +33,6 @@ from prefixlab.engine.requests import (
 )
 from prefixlab.engine.runner import Runner
 from prefixlab.engine.scheduler import Job, Scheduler
-from prefixlab.engine.tokenizing import to_token_ids
-from prefixlab.engine.watch import ModelWatch
-from prefixlab.records.errors import InputError
 
 
 class Engine:
@@ -92,12 +92,12 @@ class Engine:
         """From a hub name or a folder: on a GPU if there is one, in bfloat16 where that is native."""
         return cls(*load_pretrained(name, device, dtype), **options)
 
-    def generate(self, prompt: Prompt, max_new_tokens: int = 32, **options: Any) -> Reply:
+    def generate(self, prompt: PromptInput, max_new_tokens: int = 32, **options: Any) -> Reply:
         """Continue text, chat messages or token ids. The options are `Request`'s: tenant, temperature, ..."""
         return self.serve([Request(prompt, max_new_tokens, **options)])[0]
 
     def generate_batch(
-        self, prompts: Iterable[Prompt], max_new_tokens: int = 32, **options: Any
+        self, prompts: Iterable[PromptInput], max_new_tokens: int = 32, **options: Any
     ) -> list[Reply]:
         """As `generate` on each prompt, but together: what they share is computed once and read once."""
         if isinstance(prompts, str):
@@ -115,12 +115,12 @@ class Engine:
             jobs = [self.make_job(request) for request in requests]
             if any(job.request.arrival_s for job in jobs):
                 origin = time.perf_counter()  # or early arrivals would pay for tokenising the later ones
-            limits = self.max_step_tokens, self.max_requests, self.runner.anatomy.short_rope_tokens
+            limits = self.max_step_tokens, self.max_requests, self.runner.profile.short_rope_tokens
             scheduler = Scheduler(self.index, self.runner.pool.copy, *limits)
             Loop(scheduler, self.runner, self.stop_tokens, origin, on_step).run(jobs)
         return [self.make_reply(job) for job in jobs]
 
-    def tokenize(self, prompt: Prompt, tools: list[Any] | None = None) -> list[int]:
+    def tokenize(self, prompt: PromptInput, tools: list[Any] | None = None) -> list[int]:
         """The token ids by which this prompt is matched."""
         return to_token_ids(prompt, tools, self.tokenizer, self._vocabulary).tolist()
 
@@ -133,7 +133,7 @@ class Engine:
         return f"<Engine of {type(self.model).__name__}, {self.backend}, cache_tokens={self.cache_tokens}>"
 
     def _repr_html_(self) -> str:
-        from prefixlab.engine.display import engine_html
+        from prefixlab.engine.cards import engine_html
 
         return engine_html(self)
 
@@ -163,7 +163,7 @@ class Engine:
             elif self._watch.values_changed():
                 self.index.clear()
                 self._watch.accept_values()
-            with _computing_on(self.runner.anatomy.device), self.index.in_use():
+            with _computing_on(self.runner.profile.device), self.index.in_use():
                 yield
 
     @contextmanager
@@ -190,26 +190,26 @@ class Engine:
         self.max_requests: int = wanted["max_requests"] or (256 if uses_triton else 64)
 
         with _computing_on(self.model.device):
-            twin, anatomy = examine(self.model)
+            twin, profile = examine(self.model)
             if uses_triton:
                 speed_up(twin)  # it moves weights, so it needs room that the pool is about to take
             else:
                 speed_up_few_rows(twin)
-            affordable_tokens = default_cache_tokens(anatomy, free_bytes(anatomy.device))
+            affordable_tokens = default_cache_tokens(profile, free_bytes(profile.device))
             num_pages = -(-(wanted["cache_tokens"] or affordable_tokens) // page_tokens)
-            pool = Pool(anatomy, num_pages, page_tokens)
+            pool = Pool(profile, num_pages, page_tokens)
             if uses_triton:
-                from prefixlab.engine.graph_runner import GraphRunner
+                from prefixlab.engine.fast.graph_runner import GraphRunner
 
                 self.runner: Runner = GraphRunner(
-                    twin, anatomy, pool, self.max_step_tokens, self.max_requests
+                    twin, profile, pool, self.max_step_tokens, self.max_requests
                 )
             else:
-                self.runner = Runner(twin, anatomy, pool)
+                self.runner = Runner(twin, profile, pool)
             compare_with_stock(self.model, self.runner, self.max_step_tokens)
         self.index = PrefixIndex(num_pages, page_tokens, ttl_s, clock)
-        self.max_context_tokens, self._vocabulary = anatomy.max_context_tokens, anatomy.vocabulary
-        self.kv_bytes_per_token = anatomy.kv_bytes_per_token
+        self.max_context_tokens, self._vocabulary = profile.max_context_tokens, profile.vocabulary
+        self.kv_bytes_per_token = profile.kv_bytes_per_token
         self._watch = ModelWatch(self.model)
 
     def make_job(self, request: Request) -> Job:

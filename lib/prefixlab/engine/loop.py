@@ -49,7 +49,8 @@ class Loop:
                 gc.enable()
 
     def _serve(self, jobs: Sequence[Job]) -> None:
-        scheduler, in_flight = self.scheduler, None
+        scheduler = self.scheduler
+        in_flight: _LaunchedStep | None = None
         arrivals = deque(sorted(jobs, key=lambda job: job.request.arrival_s))
         while arrivals or scheduler.waiting or scheduler.running or in_flight:
             now_s = time.perf_counter() - self.origin

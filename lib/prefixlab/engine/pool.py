@@ -7,29 +7,29 @@ import psutil
 import torch
 from torch import Tensor
 
+from prefixlab.base.errors import InputError
 from prefixlab.cache.tree import Ints
-from prefixlab.engine.twin import Anatomy
-from prefixlab.records.errors import InputError
+from prefixlab.engine.twin import ModelProfile
 
 GIB = 2**30
 GPU_WORKING_BYTES = 4 * GIB  # left for activations, logits and CUDA graphs
 
 
 class Pool:
-    def __init__(self, anatomy: Anatomy, num_pages: int, page_tokens: int) -> None:
+    def __init__(self, profile: ModelProfile, num_pages: int, page_tokens: int) -> None:
         self.num_pages, self.page_tokens = num_pages, page_tokens
         slots = num_pages * page_tokens
-        shape = len(anatomy.attention_layers), 2, anatomy.kv_heads, slots, anatomy.head_dim
+        shape = len(profile.attention_layers), 2, profile.kv_heads, slots, profile.head_dim
         try:
             # Left as found: nothing reads a slot before writing it, and a CPU commits only what is touched.
-            self.kv = torch.empty(shape, dtype=anatomy.dtype, device=anatomy.device)
+            self.kv = torch.empty(shape, dtype=profile.dtype, device=profile.device)
         except RuntimeError as error:
-            gib = slots * anatomy.kv_bytes_per_token / GIB
+            gib = slots * profile.kv_bytes_per_token / GIB
             raise InputError(
                 f"cache_tokens={slots} needs {gib:.1f} GiB, which is not free. Lower it."
             ) from error
         # Each layer holds its own part, so that compiled code need not depend on the layer's number.
-        for layer, kv in zip(anatomy.attention_layers, self.kv, strict=True):
+        for layer, kv in zip(profile.attention_layers, self.kv, strict=True):
             layer.prefixlab_kv = kv.detach()
 
     def copy(self, source_page: int, target_page: int, tokens: int) -> None:
@@ -56,12 +56,12 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-def default_cache_tokens(anatomy: Anatomy, available: int) -> int:
+def default_cache_tokens(profile: ModelProfile, available: int) -> int:
     """Most of a GPU's free memory or a modest share of a CPU's, but no more than the model has a use for."""
-    if anatomy.device.type == "cuda":
+    if profile.device.type == "cuda":
         budget = max(0.9 * (available - GPU_WORKING_BYTES), available / 4)
     else:
-        one_context = anatomy.max_context_tokens * anatomy.kv_bytes_per_token
+        one_context = profile.max_context_tokens * profile.kv_bytes_per_token
         budget = min(available / 4, max(GIB, one_context))
-    useful_tokens = max(16 * anatomy.max_context_tokens, 2**16)
-    return max(1, min(int(budget // anatomy.kv_bytes_per_token), useful_tokens))
+    useful_tokens = max(16 * profile.max_context_tokens, 2**16)
+    return max(1, min(int(budget // profile.kv_bytes_per_token), useful_tokens))

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 
-Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int] | Tensor  # text, chat messages or token ids
+PromptInput = str | Sequence[Mapping[str, Any]] | Sequence[int] | Tensor  # text, chat messages or token ids
 
 
 def require(condition: bool, name: str, value: object, expected: str) -> None:
@@ -28,7 +28,7 @@ def require_amount(name: str, value: Any) -> None:
 
 @dataclass(frozen=True)
 class Request:
-    prompt: Prompt = field(repr=False)
+    prompt: PromptInput = field(repr=False)
     max_new_tokens: int = 32
     _: KW_ONLY
     tenant: str = ""  # tenants never share cached tokens
@@ -70,7 +70,7 @@ class Reply:
         return vars(self) | {"tokenizer": None}
 
     def _repr_html_(self) -> str:
-        from prefixlab.engine.display import reply_html
+        from prefixlab.engine.cards import reply_html
 
         return reply_html(self, vars(self)["tokenizer"])
 

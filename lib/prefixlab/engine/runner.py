@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 
 from prefixlab.engine.plan import Chunk, cut_for_cpu, lay_out
 from prefixlab.engine.pool import Pool
-from prefixlab.engine.twin import Anatomy, forward, softmax_options
+from prefixlab.engine.twin import ModelProfile, forward, softmax_options
 from prefixlab_kernels import reference
 from prefixlab_kernels.work_list import WorkList
 
@@ -32,8 +32,8 @@ class Runner:
     # Whether `run` returns while the device still works, so that the next step can be planned meanwhile.
     runs_ahead = False
 
-    def __init__(self, twin: PreTrainedModel, anatomy: Anatomy, pool: Pool) -> None:
-        self.twin, self.anatomy, self.pool = twin, anatomy, pool
+    def __init__(self, twin: PreTrainedModel, profile: ModelProfile, pool: Pool) -> None:
+        self.twin, self.profile, self.pool = twin, profile, pool
 
     def run(self, chunks: Sequence[Chunk], last_sampled: Tensor | None = None) -> Tensor:
         """Write the chunks' keys and values. Return logits [chunks, vocabulary], valid until the next run.
@@ -44,11 +44,11 @@ class Runner:
         tokens = len(layout.positions)
         packed, launch = layout.work_list(cut_for_cpu(layout), tokens)
         inputs = self._upload_inputs(layout.model_inputs(tokens), last_sampled)
-        work = WorkList(upload(packed, self.anatomy.device), launch)
+        work = WorkList(upload(packed, self.profile.device), launch)
         return forward(self.twin, inputs, len(chunks), _PlainStep(work))
 
     def _upload_inputs(self, model_inputs: NDArray[np.int64], last_sampled: Tensor | None) -> Tensor:
-        inputs = upload(model_inputs, self.anatomy.device)
+        inputs = upload(model_inputs, self.profile.device)
         if last_sampled is not None:
             token_ids = inputs[0]
             inputs[0] = token_ids.where(token_ids >= 0, last_sampled[(~token_ids).clamp(min=0)])

@@ -14,7 +14,7 @@ from transformers import AttentionInterface, PreTrainedModel
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class ModelProfile:
     """What the engine needs to know about a model."""
 
     attention_layers: list[nn.Module]  # the twin's
@@ -98,22 +98,3 @@ def softmax_options(queries: Tensor, options: Mapping[str, Any]) -> tuple[float,
 def is_changing_rope(module: nn.Module) -> bool:
     rope_type = str(getattr(module, "rope_type", ""))
     return "longrope" in rope_type or "dynamic" in rope_type
-
-
-class RotaryTable(nn.Module):
-    """Stands in for a rotary embedding that changes its frequencies with the length of the sequence.
-
-    Such a module looks at the largest position in a step, which is wrong for a chunk of a longer prompt and
-    for a step of several requests. Here each regime is tabulated once, by the model's own module. The long
-    regime's rows follow the short one's, and a sequence selects them by shifting its position ids.
-    """
-
-    def __init__(self, rotary: nn.Module, regime_lengths: list[int], like: Tensor) -> None:
-        super().__init__()
-        positions = [torch.arange(length, device=like.device)[None] for length in (1, *regime_lengths)]
-        # The first, short call undoes what a long prompt may have left behind in the module.
-        cosines, sines = zip(*[rotary(like, position_ids) for position_ids in positions][1:], strict=True)
-        self.cos, self.sin = torch.cat(cosines, 1)[0], torch.cat(sines, 1)[0]
-
-    def forward(self, hidden_states: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor]:
-        return self.cos[position_ids], self.sin[position_ids]

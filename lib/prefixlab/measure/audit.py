@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from prefixlab.base.errors import InputError
 from prefixlab.measure.audit_results import FEWEST_TRIALS, Audit
 from prefixlab.measure.endpoint import Endpoint
-from prefixlab.measure.runner import Model, Progress, open_target, quiet, run_experiment, today
-from prefixlab.measure.target import Call, Result, Target, unseeded
-from prefixlab.records.errors import InputError
+from prefixlab.measure.experiment import open_target, quiet, run_experiment, today
+from prefixlab.measure.target import Call, Model, Progress, Result, Target, unseeded
 
 SHARED_SHARE = 0.95  # of a prompt, as in the paper
 DEFAULT_PROMPT_TOKENS = 256

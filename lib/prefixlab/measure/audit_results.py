@@ -8,8 +8,9 @@ from typing import Self
 
 import pandas as pd
 
+from prefixlab.base.tables import table_to_json, typed_table
 from prefixlab.measure.target import CLEARLY_FASTER
-from prefixlab.records.files import open_record, save_record, table_to_json, typed_table
+from prefixlab.records.saved import open_record, save_record
 
 SIGNIFICANCE = 1e-8  # the paper's
 FEWEST_TRIALS = 15  # with fewer, not even two fully separate distributions reach it

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from prefixlab.records.errors import InputError, suggest
+from prefixlab.base.errors import InputError, suggest
 
 PROTOCOLS = ("openai", "anthropic")
 PROVIDER_KEYS = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}

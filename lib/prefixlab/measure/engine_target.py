@@ -11,21 +11,20 @@ from typing import Any, Self
 
 from jinja2 import TemplateError
 
+from prefixlab.base.errors import InputError
 from prefixlab.engine import Engine, Reply, Request
-from prefixlab.engine.fidelity import measure_fidelity
-from prefixlab.engine.hardware import device_facts
-from prefixlab.engine.loading import default_device, default_dtype
-from prefixlab.engine.pool import free_bytes
-from prefixlab.engine.shapes import (
+from prefixlab.engine.facts.device import device_facts
+from prefixlab.engine.facts.fidelity import measure_fidelity
+from prefixlab.engine.facts.shapes import (
     build_shape,
     largest_shape_that_fits,
     model_facts,
     shape_bytes,
     shape_names,
 )
-from prefixlab.measure.runner import Model, Progress
-from prefixlab.measure.target import Call, Result, Target, unseeded
-from prefixlab.records.errors import InputError
+from prefixlab.engine.model.loading import default_device, default_dtype
+from prefixlab.engine.pool import free_bytes
+from prefixlab.measure.target import Call, Model, Progress, Result, Target, unseeded
 from prefixlab.records.measurement import DeviceFacts, EngineFacts
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -62,7 +61,7 @@ class EngineTarget(Target):
         )
         self.reads_text = engine.tokenizer is not None
         self.skippable_ttl_s = engine.ttl_s if isinstance(engine.clock, ManualClock) else None
-        self._vocabulary = range(engine.runner.anatomy.vocabulary)
+        self._vocabulary = range(engine.runner.profile.vocabulary)
         self._first_tokens = cycle(unseeded.sample(self._vocabulary, k=min(4096, len(self._vocabulary))))
 
     @classmethod
@@ -89,8 +88,8 @@ class EngineTarget(Target):
         return [next(self._first_tokens), *unseeded.choices(self._vocabulary, k=tokens - 1)]
 
     def device(self) -> DeviceFacts:
-        anatomy = self.instance.runner.anatomy
-        return device_facts(anatomy.device, anatomy.dtype)
+        profile = self.instance.runner.profile
+        return device_facts(profile.device, profile.dtype)
 
     def approve(self, sizes: Iterable[tuple[int, int]]) -> None:
         """The engine is free."""

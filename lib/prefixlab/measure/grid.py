@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 
 TEMPLATE_TOKENS = 64  # room for what a chat template adds
 PAGE_SLACK_TOKENS = 256  # a request's part-filled pages: the one it copies and the one it ends in

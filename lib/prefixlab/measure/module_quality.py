@@ -9,10 +9,10 @@ from uuid import uuid4
 
 import pandas as pd
 
+from prefixlab.base.errors import InputError
 from prefixlab.engine.engine import Engine
 from prefixlab.engine.modules import Schema
 from prefixlab.engine.requests import Reply, require, require_count
-from prefixlab.records.errors import InputError
 
 # A surname must be copied from after its first name. A model of 135M parameters can do that much.
 INTRODUCTION = "These are the records of a lost property office.\n\n"

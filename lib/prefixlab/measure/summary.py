@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from prefixlab.base.errors import InputError
 from prefixlab.measure.floor import floor_ms
-from prefixlab.records.errors import InputError
 from prefixlab.records.measurement import Measurement
 
 STEP_SHAPE = ["requests", "context_tokens", "shared_tokens", "prefixes", "cached_tokens", "new_tokens"]

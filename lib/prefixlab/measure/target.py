@@ -4,12 +4,18 @@ import random
 import string
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from prefixlab.records.measurement import DeviceFacts, EngineFacts, ModelFacts
 
+if TYPE_CHECKING:
+    from prefixlab.engine import Engine
+
+# A hub name, folder, bundled shape or Engine; for an endpoint, the name that it serves.
+Model: TypeAlias = "str | Engine | None"
+Progress = Callable[[str], None]
 Text = str | list[int]  # token ids are for the engine only
 
 CLEARLY_FASTER = 0.7  # without counts, a warm request within this share of a cold one's time shows reuse

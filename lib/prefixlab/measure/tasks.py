@@ -11,9 +11,9 @@ from typing import Any
 
 import yaml
 
+from prefixlab.base.errors import InputError, suggest
 from prefixlab.measure.target import estimate_tokens
-from prefixlab.records.errors import InputError, suggest
-from prefixlab.workload.readers.records import read_records
+from prefixlab.workload.files.log_records import read_records
 
 FIELDS = ("id", "class", "segments", "expected", "check", "output_tokens")
 LABELS = ("stable", "volatile")

@@ -1,25 +1,29 @@
 """What the trials found: one row for each request, with no prompt and no answer."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
-from prefixlab.measure.matrix import TOOLS_CHANGED
+from prefixlab.base.tables import table_to_json, typed_table
 from prefixlab.measure.target import CLEARLY_FASTER
-from prefixlab.records.files import open_record, save_record, table_to_json, typed_table
+from prefixlab.records.saved import open_record, save_record
 from prefixlab.records.workload import REQUEST_COLUMNS, Workload
 
-QUESTIONS = {
-    "cold": "What does a new prefix cost?",
-    "warm": "Is a read reported, and is it faster?",
-    "early mutation": "How much reuse does one changed token near the start lose?",
-    "late mutation": "Does the prefix survive a new suffix?",
-    "TTL boundary": "Does the prefix last until expiry, and does a read renew it?",
-    "concurrency": "At what load do eviction and scheduling erode reuse?",
-    "version change": "Which of model, tools and template invalidate it?",
-}
+
+class Trial(StrEnum):
+    COLD = "cold"  # What does a new prefix cost?
+    WARM = "warm"  # Is a read reported, and is it faster?
+    EARLY_MUTATION = "early mutation"  # How much reuse does one changed token near the start lose?
+    LATE_MUTATION = "late mutation"  # Does the prefix survive a new suffix?
+    TTL_BOUNDARY = "TTL boundary"  # Does the prefix last until expiry, and does a read renew it?
+    CONCURRENCY = "concurrency"  # At what load do eviction and scheduling erode reuse?
+    VERSION_CHANGE = "version change"  # Which of model, tools and template invalidate it?
+
+
+FIRST_USE, TOOLS_CHANGED = "first use", "tools changed"  # two of the variants
 
 TRIAL_COLUMNS = {
     "trial": "string",
@@ -62,7 +66,7 @@ class Trials:
 
     def summary(self, by_class: bool = True) -> pd.DataFrame:
         """Expected beside observed, with distributions, for each trial and variant. NaN is unknown."""
-        rows = self.rows.sort_values("trial", kind="stable", key=lambda t: t.map(list(QUESTIONS).index))
+        rows = self.rows.sort_values("trial", kind="stable", key=lambda t: t.map(list(Trial).index))
         answered = rows["failure"].isna()
         rows = rows.assign(
             expected_hit=(rows["expected"] == "hit").astype(float),
@@ -115,7 +119,7 @@ def judge(recorded: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     rows["uncached_input_tokens"] = whole - read - rows["cache_write_tokens"].fillna(0)
 
     # What even a cold request reads is the template's header. A hit reads half of the prefix beyond that.
-    cold_reads = read[rows["trial"] == "cold"].dropna()
+    cold_reads = read[rows["trial"] == Trial.COLD].dropna()
     header = int(cold_reads.median()) if len(cold_reads) else 0
     hit = read - header >= (whole - header) * rows["prefix_share"] / 2
     if header:
@@ -149,7 +153,7 @@ def _hit_by_timing(rows: pd.DataFrame) -> pd.Series:
     Unknown throughout if warm requests are not clearly faster, and wherever queueing blurs the two.
     """
     ratio = rows["ttft_ms"] / rows.groupby("probe")["ttft_ms"].transform("first")
-    warm_ratio = ratio[rows["trial"] == "warm"].median()
+    warm_ratio = ratio[rows["trial"] == Trial.WARM].median()
     hit = (ratio < (1 + warm_ratio) / 2).astype("boolean")
-    queued = (rows["trial"] == "concurrency").astype(bool)
+    queued = (rows["trial"] == Trial.CONCURRENCY).astype(bool)
     return hit.where(ratio.notna() & ~queued & (warm_ratio < CLEARLY_FASTER))

@@ -6,9 +6,10 @@ from typing import Self
 
 import pandas as pd
 
-from prefixlab.records.bundled import bundled
-from prefixlab.records.errors import InputError, suggest
-from prefixlab.records.files import open_record, save_record, table_to_json, typed_table
+from prefixlab.base.errors import InputError, suggest
+from prefixlab.base.files import bundled
+from prefixlab.base.tables import table_to_json, typed_table
+from prefixlab.records.saved import open_record, save_record
 
 # A sample is of one kind:
 #   request  one request alone: its prompt, how much of it was cached, and its times

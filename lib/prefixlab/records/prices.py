@@ -7,9 +7,10 @@ from typing import Self
 import pandas as pd
 from pydantic import Field, NonNegativeFloat
 
-from prefixlab.records.contract import Contract, Frozen
-from prefixlab.records.errors import InputError, suggest
-from prefixlab.records.files import open_record, save_record
+from prefixlab.base.errors import InputError, suggest
+from prefixlab.base.schema import Frozen
+from prefixlab.contracts import Contract
+from prefixlab.records.saved import open_record, save_record
 
 CACHE_RATES = ("cache_read", "cache_write", "cache_write_1h", "cache_write_12h")
 

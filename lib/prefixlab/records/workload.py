@@ -6,11 +6,10 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from prefixlab.records.files import open_record, save_record, table_to_json, typed_table
-
-NO_NODE = -1
+from prefixlab.base.tables import table_to_json, typed_table
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.records.saved import open_record, save_record
 
 REQUEST_COLUMNS = {
     "time_s": "float64",  # arrival: Unix time if the Workload has a wall clock, else from the start
@@ -42,30 +41,6 @@ REQUEST_COLUMNS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class PrefixTree:
-    """Runs of tokens. A prompt is the path from a root to its node, so equal prefixes share nodes.
-
-    A parent always comes before its children. Different models and tenants have different roots.
-    """
-
-    parent: NDArray[np.int64]  # [nodes]; NO_NODE at a root
-    tokens: NDArray[np.int64]  # [nodes]; the length of the run
-    ends_message: NDArray[np.bool_]  # [nodes]; all false if the source does not show messages
-    block_tokens: int = 1  # the source's resolution: every run is a multiple of it
-
-    def __len__(self) -> int:
-        return len(self.parent)
-
-    def end_offsets(self) -> NDArray[np.int64]:
-        """[nodes]: the number of tokens from the start of a prompt to the end of each node."""
-        ends = self.tokens.tolist()
-        for node, parent in enumerate(self.parent.tolist()):
-            if parent != NO_NODE:
-                ends[node] += ends[parent]
-        return np.array(ends, dtype=np.int64)
-
-
 @dataclass(eq=False)
 class Workload:
     """One row for each request, in order of arrival, and the tree of their prefixes where it is known."""
@@ -88,7 +63,7 @@ class Workload:
         return f"<Workload {self.name!r}: {self.request_count:,} requests, format {self.format}>"
 
     def _repr_html_(self) -> str:
-        from prefixlab.records.display import workload_html
+        from prefixlab.records.workload_card import workload_html
 
         return workload_html(self)
 

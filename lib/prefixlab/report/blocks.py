@@ -13,27 +13,27 @@ from typing import Any, Literal
 import pandas as pd
 from matplotlib.figure import Figure
 
-from prefixlab.report import words
-from prefixlab.report.document import FILES_MIME
-from prefixlab.report.words import Format
+from prefixlab.base import units
+from prefixlab.base.units import Format
+from prefixlab.report.run.page import FILES_MIME
 
 Evidence = Literal["measured", "modelled", "quoted", "assumed"]
 Columns = Mapping[str, tuple[str, Format]]  # a table's column -> its heading and its format
 
 
 @dataclass(frozen=True)
-class Block:
+class Html:
     """Safe HTML, and the files for the run folder that hold its data. Blocks are joined with `+`."""
 
     html: str = ""
     files: Mapping[str, str] = field(default_factory=dict)
 
-    def __add__(self, other: "Block") -> "Block":
-        return Block(self.html + other.html, {**self.files, **other.files})
+    def __add__(self, other: "Html") -> "Html":
+        return Html(self.html + other.html, {**self.files, **other.files})
 
-    def inside(self, tag: str, css_class: str = "") -> "Block":
+    def inside(self, tag: str, css_class: str = "") -> "Html":
         attribute = f' class="{css_class}"' if css_class else ""
-        return Block(f"<{tag}{attribute}>{self.html}</{tag}>", self.files)
+        return Html(f"<{tag}{attribute}>{self.html}</{tag}>", self.files)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         # The class stops Jupyter from reading the text between two dollar amounts as a formula.
@@ -45,43 +45,43 @@ def rows_of(data: pd.DataFrame) -> Iterable[Any]:
     return data.itertuples()
 
 
-def join(blocks: Iterable[Block]) -> Block:
-    return sum(blocks, Block())
+def join(blocks: Iterable[Html]) -> Html:
+    return sum(blocks, Html())
 
 
-def plain(text: str) -> Block:
-    return Block(escape(text))
+def plain(text: str) -> Html:
+    return Html(escape(text))
 
 
-def mark(*kinds: str | None) -> Block:
+def mark(*kinds: str | None) -> Html:
     """Small labels, such as "measured", to follow a sentence."""
     return join(plain(" ") + plain(kind).inside("span", f"mark {kind}") for kind in kinds if kind)
 
 
-def say(*sentences: str, lead: str = "", evidence: Evidence | None = None) -> Block:
+def say(*sentences: str, lead: str = "", evidence: Evidence | None = None) -> Html:
     """A paragraph. `lead` is its conclusion, which comes first and in bold."""
-    opening = plain(lead).inside("strong") + plain(" ") if lead else Block()
+    opening = plain(lead).inside("strong") + plain(" ") if lead else Html()
     return (opening + plain(" ".join(filter(None, sentences))) + mark(evidence)).inside("p")
 
 
-def bullets(items: Iterable[str | Block], css_class: str = "") -> Block:
+def bullets(items: Iterable[str | Html], css_class: str = "") -> Html:
     entries = [(plain(item) if isinstance(item, str) else item).inside("li") for item in items]
-    return join(entries).inside("ul", css_class) if entries else Block()
+    return join(entries).inside("ul", css_class) if entries else Html()
 
 
-def notes(sentences: Iterable[str]) -> Block:
+def notes(sentences: Iterable[str]) -> Html:
     """Small print, with each sentence once."""
     return bullets(dict.fromkeys(sentences), "notes")
 
 
-def missing(what: str, remedy: str, command: str) -> Block:
+def missing(what: str, remedy: str, command: str) -> Html:
     """In place of a result: what this run lacks, and how to supply it."""
     return (say(remedy, lead=what) + plain(command).inside("pre")).inside("div", "supply")
 
 
-def table(data: pd.DataFrame, columns: Columns, name: str, caption: str, *evidence: Evidence) -> Block:
+def table(data: pd.DataFrame, columns: Columns, name: str, caption: str, *evidence: Evidence) -> Html:
     """The chosen columns, formatted. All the columns, unformatted, go to `tables/NAME.csv`."""
-    align = {key: "" if format_ is words.text else "number" for key, (_, format_) in columns.items()}
+    align = {key: "" if format_ is units.text else "number" for key, (_, format_) in columns.items()}
     header = join(plain(heading).inside("th", align[key]) for key, (heading, _) in columns.items())
     rows = [
         join(plain(format_(row[key])).inside("td", align[key]) for key, (_, format_) in columns.items())
@@ -90,31 +90,31 @@ def table(data: pd.DataFrame, columns: Columns, name: str, caption: str, *eviden
     return captioned(grid(header, rows), data, name, caption, *evidence)
 
 
-def grid(header: Block, rows: Iterable[Block], css_class: str = "") -> Block:
+def grid(header: Html, rows: Iterable[Html], css_class: str = "") -> Html:
     """A table of ready-made cells, which scrolls sideways where the screen is too narrow."""
     body = join(row.inside("tr") for row in rows).inside("tbody")
     return (header.inside("tr").inside("thead") + body).inside("table", css_class).inside("div", "scroll")
 
 
-def figure(drawing: Figure, data: pd.DataFrame, name: str, caption: str, *evidence: Evidence) -> Block:
+def figure(drawing: Figure, data: pd.DataFrame, name: str, caption: str, *evidence: Evidence) -> Html:
     """A figure, saved as `figures/NAME.svg`, with the data that it was drawn from as `tables/NAME.csv`."""
     svg = io.StringIO()
     drawing.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     image = f'<img src="{_data_address("image/svg+xml", svg.getvalue())}" alt="{escape(caption)}">'
-    return captioned(Block(image, {f"figures/{name}.svg": svg.getvalue()}), data, name, caption, *evidence)
+    return captioned(Html(image, {f"figures/{name}.svg": svg.getvalue()}), data, name, caption, *evidence)
 
 
-def captioned(body: Block, data: pd.DataFrame, name: str, caption: str, *evidence: Evidence) -> Block:
+def captioned(body: Html, data: pd.DataFrame, name: str, caption: str, *evidence: Evidence) -> Html:
     link = download(f"tables/{name}.csv", to_csv(data), "CSV")
     return (body + (plain(caption) + mark(*evidence) + plain(" ") + link).inside("figcaption")).inside(
         "figure"
     )
 
 
-def download(path: str, content: str, label: str) -> Block:
+def download(path: str, content: str, label: str) -> Html:
     """A file of the run folder, and a link that holds a copy, since the report often travels alone."""
     address, filename = _data_address("text/plain", content), path.rpartition("/")[2]
-    return Block(
+    return Html(
         f'<a class="data" download="{filename}" href="{address}">{escape(label)}</a>', {path: content}
     )
 

@@ -6,27 +6,26 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from prefixlab.base.errors import InputError
+from prefixlab.base.units import plural
 from prefixlab.economics.bills import price_names
 from prefixlab.economics.decision.assumptions import AS_LOGGED, MONTH_HOURS, Assumptions
-from prefixlab.economics.decision.hardware import deployable
-from prefixlab.economics.diagnosis import Diagnosis
-from prefixlab.economics.misses import diagnose
+from prefixlab.economics.decision.gpu_prices import deployable
+from prefixlab.economics.misses import Diagnosis, diagnose
 from prefixlab.economics.prices import resolve_logged_prices
 from prefixlab.measure.audit_results import Audit
 from prefixlab.measure.sweep import measure
 from prefixlab.measure.trial_results import Trials
-from prefixlab.records.errors import InputError
 from prefixlab.records.measurement import Measurement, bundled_measurements
 from prefixlab.records.prices import Prices
 from prefixlab.records.workload import Workload
 from prefixlab.report.origins import Origin, hash_of_text, origin_of, save_origins, without_home
 from prefixlab.report.params import Params
-from prefixlab.report.words import plural
+from prefixlab.workload.files.log_records import list_files
 from prefixlab.workload.presets import Traffic, generate_workload
 from prefixlab.workload.prompts.formats import PROMPT_FORMATS
 from prefixlab.workload.readers import read_workload
 from prefixlab.workload.readers.recognition import choose_files
-from prefixlab.workload.readers.records import list_files
 
 WORKING_DAYS_PER_MONTH = 22
 
@@ -41,7 +40,7 @@ FILE_OF = {
     "audit": "audit.json",
 }
 
-Record = TypeVar("Record")
+Saved = TypeVar("Saved")
 
 
 class Inputs:
@@ -197,7 +196,7 @@ def _rates_origin(params: Params) -> Origin:
     return Origin("your own rates", hash_of_text(params.model_dump_json(include={"rates"})))
 
 
-def _anonymous(record: Record) -> Record:
+def _anonymous(record: Saved) -> Saved:
     """The record without the home folder in its names and notes. A local model is named by its path."""
     changes: dict[str, Any] = {}
     for name in ("name", "model", "target", "notes"):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from prefixlab.records.files import open_record, save_record
+from prefixlab.records.saved import open_record, save_record
 
 ORIGINS = "inputs.json"
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from prefixlab.economics.break_even import break_even_table
-from prefixlab.records.files import FORMAT_VERSION
+from prefixlab.records.saved import FORMAT_VERSION
 from prefixlab.report.study import Study
 
 DIGITS = 6  # machines differ in the last few of a float's sixteen

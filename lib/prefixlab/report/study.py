@@ -11,7 +11,7 @@ import pandas as pd
 
 from prefixlab.economics.decision.assumptions import AS_LOGGED
 from prefixlab.economics.decision.decide import Decision, decide
-from prefixlab.economics.serving.jobs import with_known_reuse
+from prefixlab.economics.serving.arrivals import with_known_reuse
 from prefixlab.economics.usage import UsageSummary, summarize_usage
 from prefixlab.measure.summary import cold_against_warm
 from prefixlab.records.workload import Workload

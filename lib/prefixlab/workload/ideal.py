@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 from prefixlab.records.workload import Workload
 from prefixlab.workload.inferred import has_inferred_tree, logged_lifetimes_s, with_prefix_tree
-from prefixlab.workload.paths import Ints, Reuse, find_reuse, prompt_paths
+from prefixlab.workload.paths import IntArray, Reuse, find_reuse, prompt_paths
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def format_duration(seconds: float) -> str:
     return f"{round(seconds / unit_s, 1):g} {unit}"
 
 
-def warm_start_tokens(workload: Workload, reuse: Reuse) -> Ints:
+def warm_start_tokens(workload: Workload, reuse: Reuse) -> IntArray:
     """[requests]: reads in a usage log that only traffic outside the log can explain; 0 for the others."""
     if not has_inferred_tree(workload):
         return np.zeros(len(workload), dtype=np.int64)
@@ -107,7 +107,7 @@ def warm_start_tokens(workload: Workload, reuse: Reuse) -> Ints:
     return np.where(reported > reuse.longest(reuse.end, ~expired), reported, 0)
 
 
-def resident_tokens(workload: Workload, reuse: Reuse, capacity_tokens: int) -> Ints:
+def resident_tokens(workload: Workload, reuse: Reuse, capacity_tokens: int) -> IntArray:
     """[requests]: how much of each prompt an LRU cache of this size holds when the request arrives."""
     assert workload.tree is not None
     whole_blocks = capacity_tokens - capacity_tokens % workload.tree.block_tokens
@@ -118,7 +118,7 @@ def resident_tokens(workload: Workload, reuse: Reuse, capacity_tokens: int) -> I
 def ages_s(workload: Workload, reuse: Reuse) -> NDArray[np.float64]:
     """[runs]: the time since the last use, in whole milliseconds, so that a gap equal to a TTL is equal."""
     times_ms = np.round(workload.requests["time_s"].to_numpy() * 1000)
-    return (times_ms[reuse.request] - times_ms[reuse.last_user]) / 1000
+    return (times_ms[reuse.request] - times_ms[reuse.previous]) / 1000
 
 
 def _known_ages_s(workload: Workload, reuse: Reuse) -> NDArray[np.float64]:
@@ -130,7 +130,7 @@ def _known_ages_s(workload: Workload, reuse: Reuse) -> NDArray[np.float64]:
     return ages_s(workload, reuse)
 
 
-def _stack_depths(reuse: Reuse) -> Ints:
+def _stack_depths(reuse: Reuse) -> IntArray:
     """[runs]: the tokens that are more recent than each run's first, when its request arrives.
 
     Every token belongs to its last user, and a run begins where its last user's share does. So its depth
@@ -139,10 +139,10 @@ def _stack_depths(reuse: Reuse) -> Ints:
     requests = len(reuse.stored_tokens)
     taken = [0] * (requests + 1)  # a Fenwick tree over last users, turned round to give sums of suffixes
     # Deepest run first: what a request takes from older users then never counts against its other runs.
-    order = np.lexsort((reuse.last_user, reuse.request))
+    order = np.lexsort((reuse.previous, reuse.request))
     taken_from_later = []
     for user, tokens in zip(
-        reuse.last_user[order].tolist(), (reuse.end - reuse.start)[order].tolist(), strict=True
+        reuse.previous[order].tolist(), (reuse.end - reuse.start)[order].tolist(), strict=True
     ):
         total, index = 0, user + 1
         while index < requests:
@@ -153,17 +153,17 @@ def _stack_depths(reuse: Reuse) -> Ints:
             taken[user] += tokens
             user &= user - 1
     stored = np.cumsum(reuse.stored_tokens)
-    depths = stored[reuse.request - 1] - stored[reuse.last_user]
+    depths = stored[reuse.request - 1] - stored[reuse.previous]
     depths[order] -= np.array(taken_from_later, dtype=np.int64)
     return depths
 
 
-def _running_total(positions: np.ndarray, amounts: Ints) -> tuple[np.ndarray, Ints]:
+def _running_total(positions: np.ndarray, amounts: IntArray) -> tuple[np.ndarray, IntArray]:
     """The distinct positions in order, and the sum of the amounts at or before each."""
     totals = pd.Series(amounts).groupby(positions).sum().cumsum()
     return totals.index.to_numpy(), totals.to_numpy()
 
 
-def _curve(workload: Workload, name: str, settings: np.ndarray, cached: Ints) -> pd.DataFrame:
+def _curve(workload: Workload, name: str, settings: np.ndarray, cached: IntArray) -> pd.DataFrame:
     share = cached / (workload.requests["input_tokens"].sum() or np.nan)
     return pd.DataFrame({name: settings, "cached_tokens": cached, "read_share_of_input": share})

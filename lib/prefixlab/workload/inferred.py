@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from prefixlab.records.errors import InputError
-from prefixlab.records.workload import NO_NODE, PrefixTree, Workload
+from prefixlab.base.errors import InputError
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.records.workload import Workload
 
 INFERRED_NOTE = (
     "The log shows no prompts, so shared prefixes are inferred from its token counts and conversations. "

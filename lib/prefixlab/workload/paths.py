@@ -10,18 +10,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from prefixlab.records.workload import NO_NODE, PrefixTree, Workload
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.records.workload import Workload
 
-Ints = NDArray[np.int64]
-Piece = tuple[int, int, int]  # chain, and token offsets in the prompt: the chain's start, the piece's end
-PromptPath = tuple[Piece, ...]  # root first
+IntArray = NDArray[np.int64]
+Leg = tuple[int, int, int]  # chain, and token offsets in the prompt: the chain's start, the piece's end
+PromptPath = tuple[Leg, ...]  # root first
+Spans = tuple[tuple[int, int], ...]  # the same path as (chain, tokens along it)
 
 
-def request_nodes(workload: Workload) -> Ints:
+def request_nodes(workload: Workload) -> IntArray:
     return workload.requests["node"].to_numpy(dtype=np.int64, na_value=NO_NODE)
 
 
-def node_uses(tree: PrefixTree, nodes: Ints) -> list[int]:
+def node_uses(tree: PrefixTree, nodes: IntArray) -> list[int]:
     """[tree nodes]: how many of the prompts that end at `nodes` pass through each node."""
     uses = np.bincount(nodes[nodes != NO_NODE], minlength=len(tree)).tolist()
     for node, parent in reversed(list(enumerate(tree.parent.tolist()))):
@@ -69,13 +71,13 @@ class Reuse:
     Runs are ordered by request, then by offset. Along a prompt, the last use only gets older.
     """
 
-    request: Ints  # [runs]
-    last_user: Ints  # [runs]; the latest earlier request with this run
-    start: Ints  # [runs]; token offsets in the prompt
-    end: Ints  # [runs]
-    stored_tokens: Ints  # [requests]; the length of each path
+    request: IntArray  # [runs]
+    previous: IntArray  # [runs]; the latest earlier request with this run
+    start: IntArray  # [runs]; token offsets in the prompt
+    end: IntArray  # [runs]
+    stored_tokens: IntArray  # [requests]; the length of each path
 
-    def longest(self, ends: Ints, hit: NDArray[np.bool_]) -> Ints:
+    def longest(self, ends: IntArray, hit: NDArray[np.bool_]) -> IntArray:
         """[requests]: the greatest of `ends` among each request's runs that hit; 0 if none does."""
         longest = np.zeros(len(self.stored_tokens), dtype=np.int64)
         np.maximum.at(longest, self.request[hit], ends[hit])
@@ -99,5 +101,5 @@ def find_reuse(paths: list[PromptPath]) -> Reuse:
                 offset, previous_user = min(reached, end), user
                 runs.append((request, user, start, offset))
             stack.append((end, request))
-    requests, last_users, starts, ends = np.array(runs, dtype=np.int64).reshape(-1, 4).T
-    return Reuse(requests, last_users, starts, ends, np.array(list(map(path_tokens, paths)), dtype=np.int64))
+    requests, previous, starts, ends = np.array(runs, dtype=np.int64).reshape(-1, 4).T
+    return Reuse(requests, previous, starts, ends, np.array(list(map(path_tokens, paths)), dtype=np.int64))

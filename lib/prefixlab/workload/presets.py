@@ -14,9 +14,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, ValidationError, model_validator
 
-from prefixlab.records.contract import Frozen
-from prefixlab.records.errors import InputError, suggest
-from prefixlab.records.workload import NO_NODE, PrefixTree, Workload
+from prefixlab.base.errors import InputError, suggest
+from prefixlab.base.schema import Frozen
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.records.workload import Workload
 
 MAX_REQUESTS = 2_000_000
 MAX_NODES = 20_000_000

@@ -14,11 +14,11 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
+from prefixlab.base.errors import InputError
 from prefixlab.economics.decision.assumptions import Assumptions
 from prefixlab.economics.decision.decide import decide
 from prefixlab.economics.prices import resolve_logged_prices, resolve_prices
-from prefixlab.economics.serving import traffic
-from prefixlab.records.errors import InputError
+from prefixlab.economics.serving import steady_load
 from prefixlab.records.measurement import DeviceFacts, EngineFacts, Measurement
 from prefixlab.records.workload import Workload
 from prefixlab.workload.presets import generate_workload
@@ -44,7 +44,7 @@ EQUAL = {"self-hosted": 0.9, "big": 0.9}
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    monkeypatch.setattr(traffic, "SAMPLE_REQUESTS", 400)
+    monkeypatch.setattr(steady_load, "SAMPLE_REQUESTS", 400)
 
 
 def hour(**columns):

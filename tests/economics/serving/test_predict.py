@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from prefixlab.base.errors import InputError
 from prefixlab.cli import app
-from prefixlab.economics.serving.jobs import serving_table
+from prefixlab.economics.serving.arrivals import serving_table
 from prefixlab.economics.serving.predict import check_loads, fewest_gpus, predict
 from prefixlab.economics.serving.server import describe_server
 from prefixlab.economics.serving.sizing import Sizing, Targets
-from prefixlab.economics.serving.traffic import SteadyTraffic, active_times_s
-from prefixlab.records.errors import InputError
+from prefixlab.economics.serving.steady_load import SteadyTraffic, active_times_s
 from prefixlab.records.measurement import Measurement
 from prefixlab.records.workload import Workload
 from prefixlab.workload.presets import generate_workload
@@ -100,12 +100,14 @@ def test_more_users_bring_more_conversations_at_the_same_pace():
         "agent", requests_per_hour=30, hours_per_day=1, arrivals="even", turn_gap_s=120
     )
     period = SteadyTraffic(serving_table(workload), 3600).period(6)
-    assert len(period.jobs) / period.duration_ms == pytest.approx(6 * 30 / 3600e3)
+    assert len(period.arrivals) / period.duration_ms == pytest.approx(6 * 30 / 3600e3)
     gaps = {
-        round(job.time_ms - period.jobs[job.previous].time_ms) for job in period.jobs if job.previous >= 0
+        round(job.time_ms - period.arrivals[job.previous].time_ms)
+        for job in period.arrivals
+        if job.previous >= 0
     }
     assert gaps == {120_000}
-    assert len(period.warm) == len({job.path[0][0] for job in period.jobs}) - 1 == 5
+    assert len(period.warm) == len({job.path[0][0] for job in period.arrivals}) - 1 == 5
 
 
 def test_fewest_gpus_is_the_first_count_that_meets_the_targets():

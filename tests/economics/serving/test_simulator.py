@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prefixlab.economics.serving.arrivals import NO_TURN, SimRequest, make_arrivals, serving_table
 from prefixlab.economics.serving.fleet import Fleet, run_table
-from prefixlab.economics.serving.jobs import NO_JOB, Job, make_jobs, serving_table
 from prefixlab.economics.serving.memory import KvMemory
 from prefixlab.economics.serving.server import Server
 from prefixlab.economics.serving.steps import StepModel
@@ -18,103 +18,109 @@ def toy_server(max_step_tokens=1000, key_ms=0.0, cache_tokens=10**6, **limits):
     return Server(steps, cache_tokens, **limits)
 
 
-def serve(jobs, server=None, **fleet):
-    return run_table(Fleet(server or toy_server(), **fleet).serve(jobs))
+def serve(arrivals, server=None, **fleet):
+    return run_table(Fleet(server or toy_server(), **fleet).serve(arrivals))
 
 
 def test_a_request_alone():
-    runs = serve([Job(0, 100, 5, ())])
+    runs = serve([SimRequest(0, 100, 5, ())])
     assert (runs.ttft_ms[0], runs.e2e_ms[0]) == (110, 110 + 4 * 11)
 
 
 def test_a_long_prompt_is_prefilled_in_chunks():
-    assert serve([Job(0, 250, 1, ())], toy_server(max_step_tokens=100)).ttft_ms[0] == 3 * 10 + 250
+    assert serve([SimRequest(0, 250, 1, ())], toy_server(max_step_tokens=100)).ttft_ms[0] == 3 * 10 + 250
 
 
 def test_an_arrival_joins_the_next_step_and_slows_the_request_that_is_decoding():
-    runs = serve([Job(0, 100, 5, ()), Job(115, 50, 1, ())])
+    runs = serve([SimRequest(0, 100, 5, ()), SimRequest(115, 50, 1, ())])
     assert runs.ttft_ms[1] == (121 - 115) + (10 + 1 + 50)
     assert runs.e2e_ms[0] == 110 + 4 * 11 + 50
 
 
 def test_an_engine_that_plans_ahead_makes_an_arrival_wait_one_more_step():
-    runs = serve([Job(0, 100, 5, ()), Job(115, 50, 1, ())], toy_server(plans_ahead=True))
+    runs = serve([SimRequest(0, 100, 5, ()), SimRequest(115, 50, 1, ())], toy_server(plans_ahead=True))
     assert runs.ttft_ms[1] == (121 - 115) + 11 + (10 + 1 + 50)
 
 
 def test_a_request_waits_for_memory():
-    runs = serve([Job(0, 100, 5, ()), Job(1, 100, 5, ())], toy_server(cache_tokens=200))
+    runs = serve([SimRequest(0, 100, 5, ()), SimRequest(1, 100, 5, ())], toy_server(cache_tokens=200))
     assert runs.queue_ms[1] == runs.e2e_ms[0] - 1
 
 
 def test_running_requests_hold_a_common_prefix_once():
-    jobs = [Job(0, 100, 5, ((7, 96),)), Job(1, 100, 5, ((7, 96),))]
-    runs = serve(jobs, toy_server(cache_tokens=120))
+    arrivals = [SimRequest(0, 100, 5, ((7, 96),)), SimRequest(1, 100, 5, ((7, 96),))]
+    runs = serve(arrivals, toy_server(cache_tokens=120))
     assert (runs.cached_tokens[1], runs.batch[1]) == (96, 2)
 
 
 def test_a_running_request_evicts_a_cached_prompt_from_its_end():
-    jobs = [Job(0, 100, 1, ((7, 100),)), Job(1000, 129, 1, ()), Job(2000, 100, 1, ((7, 100),))]
-    assert serve(jobs, toy_server(cache_tokens=200)).cached_tokens.tolist() == [0, 0, 70]
+    arrivals = [
+        SimRequest(0, 100, 1, ((7, 100),)),
+        SimRequest(1000, 129, 1, ()),
+        SimRequest(2000, 100, 1, ((7, 100),)),
+    ]
+    assert serve(arrivals, toy_server(cache_tokens=200)).cached_tokens.tolist() == [0, 0, 70]
 
 
 def test_a_full_hit_runs_its_last_page():
-    jobs = [Job(time_ms, 64, 1, ((7, 64),)) for time_ms in (0, 1000)]
-    assert serve(jobs, toy_server(page_tokens=16)).cached_tokens[1] == 48
-    assert serve(jobs, caching=False).cached_tokens[1] == 0
+    arrivals = [SimRequest(time_ms, 64, 1, ((7, 64),)) for time_ms in (0, 1000)]
+    assert serve(arrivals, toy_server(page_tokens=16)).cached_tokens[1] == 48
+    assert serve(arrivals, caching=False).cached_tokens[1] == 0
 
 
 def test_a_turn_waits_for_its_predecessor_and_the_think_time():
     logged = {"time_s": [0, 0.03], "e2e_ms": [10.0, 10.0], "conversation": "a", "path": [(), ()]}
-    jobs = make_jobs(pd.DataFrame(logged | {"input_tokens": 100, "output_tokens": 5}))
-    assert serve(jobs).sent_ms[1] == 154 + 20
+    arrivals = make_arrivals(pd.DataFrame(logged | {"input_tokens": 100, "output_tokens": 5}))
+    assert serve(arrivals).sent_ms[1] == 154 + 20
 
 
 def test_requests_that_overlapped_in_the_log_do_not_wait_for_each_other():
     logged = {"time_s": [0, 1], "e2e_ms": [5000.0, 10.0], "conversation": "a", "path": [(), ()]}
-    assert make_jobs(pd.DataFrame(logged | {"input_tokens": 9, "output_tokens": 5}))[1].previous == NO_JOB
+    assert (
+        make_arrivals(pd.DataFrame(logged | {"input_tokens": 9, "output_tokens": 5}))[1].previous == NO_TURN
+    )
 
 
 def test_the_prefix_router_returns_to_the_replica_that_has_the_prompt():
-    jobs = [Job(1000 * turn, 101, 1, ((turn % 3, 100),)) for turn in range(6)]
-    assert serve(jobs, replicas=2, routing="prefix").cached_tokens.sum() == 300
-    assert serve(jobs, replicas=2, routing="round-robin").cached_tokens.sum() == 0
+    arrivals = [SimRequest(1000 * turn, 101, 1, ((turn % 3, 100),)) for turn in range(6)]
+    assert serve(arrivals, replicas=2, routing="prefix").cached_tokens.sum() == 300
+    assert serve(arrivals, replicas=2, routing="round-robin").cached_tokens.sum() == 0
 
 
-def step_by_step(jobs, max_step_tokens, key_ms):
+def step_by_step(arrivals, max_step_tokens, key_ms):
     """The scheduler written plainly, one step at a time, with no cache and no limit on memory."""
-    now, done, first, ended = 0.0, [0] * len(jobs), {}, {}
-    while len(ended) < len(jobs):
-        open_jobs = [i for i in range(len(jobs)) if i not in ended]
-        now = max(now, jobs[open_jobs[0]].time_ms)
+    now, done, first, ended = 0.0, [0] * len(arrivals), {}, {}
+    while len(ended) < len(arrivals):
+        open_jobs = [i for i in range(len(arrivals)) if i not in ended]
+        now = max(now, arrivals[open_jobs[0]].time_ms)
         decoding = [i for i in open_jobs if i in first]
         tokens, keys = len(decoding), 0
         for i in decoding:
             done[i] += 1
             keys += done[i]
         for i in open_jobs:
-            if i not in first and jobs[i].time_ms <= now and tokens < max_step_tokens:
-                chunk = min(max_step_tokens - tokens, jobs[i].input_tokens - done[i])
+            if i not in first and arrivals[i].time_ms <= now and tokens < max_step_tokens:
+                chunk = min(max_step_tokens - tokens, arrivals[i].input_tokens - done[i])
                 tokens, keys, done[i] = tokens + chunk, keys + done[i], done[i] + chunk
         now += 10 + tokens + key_ms * keys
         for i in open_jobs:
-            if done[i] >= jobs[i].input_tokens:
+            if done[i] >= arrivals[i].input_tokens:
                 first.setdefault(i, now)
-            if done[i] == jobs[i].input_tokens + jobs[i].output_tokens - 1:
+            if done[i] == arrivals[i].input_tokens + arrivals[i].output_tokens - 1:
                 ended[i] = now
-    return [first[i] for i in range(len(jobs))], [ended[i] for i in range(len(jobs))]
+    return [first[i] for i in range(len(arrivals))], [ended[i] for i in range(len(arrivals))]
 
 
 @given(
     st.lists(st.tuples(st.integers(1, 400), st.integers(1, 200), st.integers(1, 40)), min_size=1, max_size=12)
 )
 def test_summed_stretches_equal_single_steps(requests):
-    time_ms, jobs = 0.0, []
+    time_ms, arrivals = 0.0, []
     for gap_ms, input_tokens, output_tokens in requests:
         time_ms += gap_ms + 0.123456
-        jobs.append(Job(time_ms, input_tokens, output_tokens, ()))
-    runs = serve(jobs, toy_server(max_step_tokens=64, key_ms=0.01))
-    first, ended = step_by_step(jobs, 64, 0.01)
+        arrivals.append(SimRequest(time_ms, input_tokens, output_tokens, ()))
+    runs = serve(arrivals, toy_server(max_step_tokens=64, key_ms=0.01))
+    first, ended = step_by_step(arrivals, 64, 0.01)
     assert (runs.sent_ms + runs.ttft_ms).tolist() == pytest.approx(first)
     assert (runs.sent_ms + runs.e2e_ms).tolist() == pytest.approx(ended)
 
@@ -132,7 +138,7 @@ def test_memory_equals_the_ideal_lru_cache(preset):
 def test_all_memory_comes_back_after_an_overload():
     workload = generate_workload("agent", requests_per_hour=3000, hours_per_day=0.1)
     fleet = Fleet(toy_server(16_384, cache_tokens=150_000), replicas=2)
-    assert len(list(fleet.serve(make_jobs(serving_table(workload))))) == len(workload)
+    assert len(list(fleet.serve(make_arrivals(serving_table(workload))))) == len(workload)
     for replica in fleet.replicas:
         assert (replica.memory.unpinned_tokens, replica.memory.repeated_tokens) == (150_000, 0)
         assert replica.memory.free_tokens >= 0

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from prefixlab.base.errors import InputError
 from prefixlab.economics.serving.server import describe_server
 from prefixlab.economics.serving.steps import fit_step_model, held_out_errors
-from prefixlab.records.errors import InputError
 from prefixlab.records.measurement import DeviceFacts, EngineFacts, Measurement, ModelFacts
 
 VLLM = Measurement.load("h100-llama-3.1-8b-vllm")

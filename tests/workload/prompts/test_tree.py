@@ -5,17 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prefixlab.workload.files.log_records import LogRecord
 from prefixlab.workload.ideal import replay_ideal
 from prefixlab.workload.prompts.tree import workload_from_prompt_records
 from prefixlab.workload.readers import read_workload
-from prefixlab.workload.readers.records import Record
 from request_bodies import RULES, body, chat_turns
 
 TURNS = chat_turns("tree", 5)
 
 
 def workload_of(values):
-    records = (Record(Path("log.jsonl"), line, value) for line, value in enumerate(values, start=1))
+    records = (LogRecord(Path("log.jsonl"), line, value) for line, value in enumerate(values, start=1))
     return workload_from_prompt_records(records, name="log")
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prefixlab import InputError
-from prefixlab.records.workload import NO_NODE
+from prefixlab.records.prefix_tree import NO_NODE
 from prefixlab.workload.readers import read_workload
 from usage_logs import rows, write_lines
 

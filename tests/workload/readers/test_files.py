@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from prefixlab import InputError
-from prefixlab.workload.readers import read_workload, records
+from prefixlab.workload.files import log_records
+from prefixlab.workload.readers import read_workload
 from usage_logs import USAGE_CASES, chat, claude_code_line, message, rows, write_lines
 
 LOG = [message("a", output=1), message("b", output=2)]
@@ -44,10 +45,10 @@ def test_every_layout_gives_the_same_requests(tmp_path, text, pack):
 
 
 def test_an_array_is_read_through_a_window_with_its_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "_CHUNK_BYTES", 7)
+    monkeypatch.setattr(log_records, "_CHUNK_BYTES", 7)
     values = [{"n": n, "text": "é]" * n} for n in range(30)]
     (tmp_path / "a.json").write_text(json.dumps(values, indent=1))
-    found = [(r.line, r.item, r.value) for r in records.read_records(tmp_path, [])]
+    found = [(r.line, r.item, r.value) for r in log_records.read_records(tmp_path, [])]
     assert found == [(2 + 4 * n, n + 1, value) for n, value in enumerate(values)]
 
 
@@ -155,7 +156,7 @@ def test_bombs_and_endless_lines_are_refused_within_a_gigabyte(tmp_path, monkeyp
     for index, start in enumerate(starts):
         paths += [tmp_path / f"{index}.gz", tmp_path / f"{index}.txt"]
         paths[-2].write_bytes(gzip.compress(start.encode()) + gzip.compress(b"a" * 2**22) * 1024)  # 4 GiB
-        paths[-1].write_bytes(start.encode() + b"a" * (records.MAX_RECORD_BYTES + 1))
+        paths[-1].write_bytes(start.encode() + b"a" * (log_records.MAX_RECORD_BYTES + 1))
     command = [sys.executable, "-c", READ_UNDER_A_CAP, *paths[:-1]]
     errors = subprocess.run(
         command, capture_output=True, text=True, check=True, timeout=120

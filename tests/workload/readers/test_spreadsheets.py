@@ -1,8 +1,8 @@
 import pytest
 
 from prefixlab import InputError
+from prefixlab.workload.files.times import to_seconds
 from prefixlab.workload.readers import read_workload
-from prefixlab.workload.readers.times import to_seconds
 from usage_logs import COUNTS, rows
 
 NINE_AM = 1_798_880_400  # 2027-01-02T09:00:00Z

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
+from prefixlab.base import units
 from prefixlab.course.exercises import Answer, exercise, expect
 from prefixlab.course.props import API, PRICES_AS_OF
 from prefixlab.economics.policies import Policy, price_policy
 from prefixlab.economics.prices import resolve_prices
-from prefixlab.records.workload import NO_NODE, PrefixTree, Workload
-from prefixlab.report import words
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.records.workload import Workload
 
 PREFIX_TOKENS = 20_000
 
@@ -28,7 +29,7 @@ def bill(answer: Answer) -> str:
         right = price_policy(Workload(requests, tree), prices, API, Policy(ttl_s)).cost_usd
         hint = "The first request writes. Every request, hit or miss, restarts the lifetime."
         expect(answer, {"times_s": times_s, "ttl_s": ttl_s, "write": write, "read": read}, right, hint)
-        bills.append(words.usd(right))
+        bills.append(units.usd(right))
     return f"The replay also bills {bills[0]} with five minutes and {bills[1]} with an hour (modelled)."
 
 
@@ -44,7 +45,7 @@ def break_even_rate(answer: Answer) -> str:
         hint = "First find the hit rate h at which h × read + (1 - h) × write is 1."
         mistakes = {right / 3600: "That is per second."}
         expect(answer, {"ttl_s": ttl_s, "write": write, "read": read}, right, hint, mistakes)
-        rates.append(words.number(right))
+        rates.append(units.number(right))
     return f"The two curves above cross the line at {rates[0]} and {rates[1]} requests an hour (modelled)."
 
 

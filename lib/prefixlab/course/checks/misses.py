@@ -2,12 +2,12 @@
 
 from itertools import pairwise
 
+from prefixlab.base import units
 from prefixlab.course.exercises import Answer, exercise, expect, require
 from prefixlab.course.props import CROPS, PRICES_AS_OF
 from prefixlab.economics.break_even import trim_pays_after
-from prefixlab.economics.diagnosis import FIXES
 from prefixlab.economics.misses import diagnose
-from prefixlab.report import words
+from prefixlab.economics.misses.diagnosis import FIXES
 
 
 @exercise
@@ -63,5 +63,5 @@ def requests_to_repay(answer: Answer) -> str:
         mistakes = {surviving * 1.25 / (deleted * 0.1): "The survivors would have cost a read anyway."}
         hint = "You pay for the rewrite once, and save the reading of the deleted tokens in every request."
         expect(answer, given, right, hint, mistakes)
-        results.append(words.number(right))
+        results.append(units.number(right))
     return f"Ahead of 16,000 tokens, deleting 2,000 takes {results[0]} requests, and 16,000 {results[1]}."

@@ -1,10 +1,10 @@
 """Lesson 1."""
 
+from prefixlab.base import units
 from prefixlab.course.exercises import Answer, exercise, expect
 from prefixlab.course.props import load_h100
 from prefixlab.measure.floor import floor_ms
 from prefixlab.measure.summary import step_times, time_split
-from prefixlab.report import words
 
 
 @exercise
@@ -40,8 +40,8 @@ def decode_floor_ms(answer: Answer) -> str:
         expect(answer, given, right, hint, {right / 1000: "That is in seconds."})
     step = step_times(h100).query("requests == 32 and context_tokens == 4096").iloc[0]
     return (
-        f"For 32 requests of 4,096 tokens on an H100 you get {words.ms(right)} (modelled). "
-        f"vLLM took {words.ms(step['p50_ms'])} (measured)."
+        f"For 32 requests of 4,096 tokens on an H100 you get {units.ms(right)} (modelled). "
+        f"vLLM took {units.ms(step['p50_ms'])} (measured)."
     )
 
 
@@ -53,7 +53,7 @@ def saved_share(answer: Answer) -> str:
         given = {name: split[name] for name in ("prefix_ms", "suffix_ms", "decode_ms_per_token")}
         hint = "A hit saves prefix_ms. A cold request also has the suffix, and output_tokens - 1 steps."
         expect(answer, given | {"output_tokens": output_tokens}, split["saved_share"], hint)
-        shares.append(words.percent(split["saved_share"]))
+        shares.append(units.percent(split["saved_share"]))
     return (
         f"With vLLM on an H100, a hit on 8,192 tokens saves {shares[0]} of a one-token reply's time, "
         f"and {shares[1]} of a 1,000-token reply's (modelled)."

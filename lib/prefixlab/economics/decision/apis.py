@@ -5,19 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from prefixlab.base.errors import InputError
 from prefixlab.economics.bills import price_names
 from prefixlab.economics.decision.assumptions import AS_LOGGED, Assumptions
-from prefixlab.economics.decision.costs import ApiBill
-from prefixlab.economics.policies import (
-    NO_CACHE,
-    SHORT_TTL,
-    Comparison,
-    best_policy,
-    compare_policies,
-    price_policy,
-)
-from prefixlab.economics.serving.traffic import active_times_s
-from prefixlab.records.errors import InputError
+from prefixlab.economics.decision.ledger import ApiBill
+from prefixlab.economics.policies import Comparison, best_policy, compare_policies, price_policy
+from prefixlab.economics.policies.compare import NO_CACHE, SHORT_TTL
+from prefixlab.economics.serving.steady_load import active_times_s
 from prefixlab.records.prices import Prices, Rates
 from prefixlab.records.workload import Workload
 

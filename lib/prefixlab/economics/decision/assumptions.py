@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from prefixlab.base.errors import InputError
+from prefixlab.base.schema import Frozen
 from prefixlab.economics.bills import price_names
-from prefixlab.economics.decision.hardware import deployable, listed_gpu
-from prefixlab.records.contract import Frozen
-from prefixlab.records.errors import InputError
+from prefixlab.economics.decision.gpu_prices import deployable, listed_gpu
 from prefixlab.records.measurement import Measurement
 from prefixlab.records.workload import Workload
 

@@ -9,17 +9,18 @@ import pandas as pd
 from prefixlab.economics.decision import sensitivity, thresholds
 from prefixlab.economics.decision.apis import Apis
 from prefixlab.economics.decision.assumptions import MONTH_HOURS, SELF_HOSTED, Assumptions
-from prefixlab.economics.decision.costs import Ledger, Option
-from prefixlab.economics.decision.hardware import GpuPrice, deployable, purchase_price, rent_price
+from prefixlab.economics.decision.gpu_prices import GpuPrice, deployable, purchase_price, rent_price
 from prefixlab.economics.decision.hosting import Deployment
-from prefixlab.economics.decision.month import Quality, Scaling, in_working_time, scale_to_month
-from prefixlab.economics.decision.options import Market
+from prefixlab.economics.decision.ledger import Ledger, Option
+from prefixlab.economics.decision.options import OptionBuilder
+from prefixlab.economics.decision.quality import Quality
+from prefixlab.economics.decision.scaling import Scaling, in_working_time, scale_to_month
 from prefixlab.economics.decision.verdict import Verdict, contenders, reach_verdict
 from prefixlab.economics.policies import Comparison
-from prefixlab.economics.serving.evidence import Evidence
-from prefixlab.economics.serving.jobs import serving_table, with_known_reuse
+from prefixlab.economics.serving.arrivals import serving_table, with_known_reuse
 from prefixlab.economics.serving.server import OUR_ENGINE
-from prefixlab.economics.serving.traffic import HOUR_S
+from prefixlab.economics.serving.steady_load import HOUR_S
+from prefixlab.economics.serving.trust import Trust
 from prefixlab.records.measurement import Measurement
 from prefixlab.records.prices import Prices
 from prefixlab.records.workload import Workload
@@ -42,7 +43,7 @@ class Decision:
     sizing: pd.DataFrame
     routing: pd.DataFrame
     headroom: pd.DataFrame
-    evidence: Evidence
+    evidence: Trust
     gpu_price: GpuPrice
     comparisons: dict[str, Comparison]  # each API's cache policies, for the log
     policies: dict[str, str]  # the one that each API should use at the planned load
@@ -75,8 +76,10 @@ def decide(
     quality = Quality(requests, assumed, assumed.frontier_apis or [], served.model.name)
     offered_tokens = prices[apis.open_model].context_tokens if apis.open_model else None
     open_model_tokens = min(deployment.server.max_request_tokens, offered_tokens or math.inf)
-    market = Market(requests, assumed, apis, quality, deployment, deploy, open_model_tokens, scaling.load, [])
-    options = market.api_options() + market.hosted_options()
+    builder = OptionBuilder(
+        requests, assumed, apis, quality, deployment, deploy, open_model_tokens, scaling.load, []
+    )
+    options = builder.api_options() + builder.hosted_options()
 
     rated = not any(math.isnan(option.failed_tasks) for option in options)
     ledger = Ledger(assumed, scaling, _gpu_price(served, assumed), counts_repairs=rated)
@@ -88,9 +91,9 @@ def decide(
         leader, rival = contenders(ledger, options)
         pair = (leader, rival or offers[0]) if leader.hosting else (rival or dedicated, leader)
         tornado = sensitivity.tornado(ledger, *pair)
-        break_evens = thresholds.break_evens(ledger, dedicated, offers, market)
+        break_evens = thresholds.break_evens(ledger, dedicated, offers, builder)
     ours = engine_measurement or measurement
-    notes = [*deployment.server.notes, *deployment.evidence.notes(), *apis.notes, *market.notes]
+    notes = [*deployment.server.notes, *deployment.evidence.notes(), *apis.notes, *builder.notes]
 
     return Decision(
         verdict=reach_verdict(
@@ -100,11 +103,11 @@ def decide(
         options=pd.DataFrame(_option_row(ledger, option) for option in options),
         flips=_table(thresholds.Flip, flips),
         break_evens=_table(thresholds.BreakEven, break_evens),
-        cheapest_map=_maps(ledger, dedicated, market) if dedicated else pd.DataFrame(),
+        cheapest_map=_maps(ledger, dedicated, builder) if dedicated else pd.DataFrame(),
         tornado=tornado,
         tornado_pair=(pair[0].name, pair[1].name) if pair else None,
         utilisation=ledger.utilisation(dedicated) if dedicated else math.nan,
-        hit_rate=deployment.sizing.trial.summary["hit_rate"] if dedicated else math.nan,
+        hit_rate=deployment.sizing.attempt.summary["hit_rate"] if dedicated else math.nan,
         sizing=deployment.sizing_table() if dedicated else pd.DataFrame(),
         routing=deployment.routing_table() if dedicated else pd.DataFrame(),
         headroom=_headroom([deployment, deploy(requests, ours)] if ours and _is_headroom(ours) else []),
@@ -150,18 +153,18 @@ def _table(record: type, rows: Sequence[object]) -> pd.DataFrame:
     return pd.DataFrame(values, columns=[field.name for field in fields(record)])
 
 
-def _maps(ledger: Ledger, dedicated: Option, market: Market) -> pd.DataFrame:
+def _maps(ledger: Ledger, dedicated: Option, builder: OptionBuilder) -> pd.DataFrame:
     """One map against the same model's API, and one against the reference."""
-    apis, deployment, maps = market.apis, market.deployment, []
+    apis, deployment, maps = builder.apis, builder.deployment, []
     for name in filter(None, [apis.open_model, apis.reference]):
         extra_failures = 0.0
         if ledger.counts_repairs and name != apis.open_model:
             at_home, at_api = (
-                market.quality.failures(model, deployment.requests)[0] for model in (SELF_HOSTED, name)
+                builder.quality.failures(model, deployment.requests)[0] for model in (SELF_HOSTED, name)
             )
             extra_failures = at_home - at_api
         rival = sensitivity.Rival(
-            name=market.title(name),
+            name=builder.title(name),
             uncached=apis.uncached(name, deployment.fits),
             rates=apis.rates(name),
             repairs_saved_usd=extra_failures * ledger.assumptions.repair_usd_per_task,

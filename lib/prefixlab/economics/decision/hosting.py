@@ -6,13 +6,13 @@ from functools import cached_property
 import pandas as pd
 
 from prefixlab.economics.decision.assumptions import Assumptions
-from prefixlab.economics.decision.costs import Hosting
-from prefixlab.economics.decision.month import Scaling
-from prefixlab.economics.serving.evidence import Evidence, weigh_evidence
+from prefixlab.economics.decision.ledger import Hosting
+from prefixlab.economics.decision.scaling import Scaling
 from prefixlab.economics.serving.fleet import run_table
 from prefixlab.economics.serving.server import describe_server
 from prefixlab.economics.serving.sizing import Sizing, Targets
-from prefixlab.economics.serving.traffic import HOUR_S, SteadyTraffic
+from prefixlab.economics.serving.steady_load import HOUR_S, SteadyTraffic
+from prefixlab.economics.serving.trust import Trust, assess_trust
 from prefixlab.records.measurement import Measurement
 
 
@@ -55,9 +55,9 @@ class Deployment:
     @cached_property
     def hosting(self) -> Hosting:
         sizing, traffic = self.sizing, self._traffic
-        sample_tokens = sum(job.input_tokens + job.output_tokens for job in traffic.jobs)
+        sample_tokens = sum(each.input_tokens + each.output_tokens for each in traffic.arrivals)
         tokens_per_hour = sizing.load_per_replica * sample_tokens / (traffic.duration_ms / 1000 / HOUR_S)
-        hit_rate = sizing.trial.summary["hit_rate"]
+        hit_rate = sizing.attempt.summary["hit_rate"]
         return Hosting(
             replicas=sizing.replicas,
             gpus_per_replica=self.server.gpus,
@@ -67,13 +67,13 @@ class Deployment:
         )
 
     def work_ms(self, hit_rate: float, output_factor: float = 1) -> float:
-        inputs, outputs = self.sizing.trial.runs[["input_tokens", "output_tokens"]].to_numpy().T
+        inputs, outputs = self.sizing.attempt.runs[["input_tokens", "output_tokens"]].to_numpy().T
         return self.server.steps.work_ms(inputs, outputs * output_factor, hit_rate)
 
     @cached_property
-    def evidence(self) -> Evidence:
-        runs = self.sizing.trial.runs if self.fits.any() else run_table([])
-        return weigh_evidence(self.measurement, runs, too_long_share=float(1 - self.fits.mean()))
+    def evidence(self) -> Trust:
+        runs = self.sizing.attempt.runs if self.fits.any() else run_table([])
+        return assess_trust(self.measurement, runs, too_long_share=float(1 - self.fits.mean()))
 
     def users_per_gpu(self, caching: bool = True) -> float:
         """NaN if no request fits, or no fleet meets the targets."""
@@ -88,10 +88,10 @@ class Deployment:
     def routing_table(self) -> pd.DataFrame:
         """Both routers on the fleet that was chosen. Empty if that is one replica."""
         sizing, rows = self.sizing, []
-        for routing in ("prefix", "round-robin") if sizing.trial.replicas > 1 else ():
-            summary = sizing.trial.summary if routing == sizing.routing else sizing.with_routing(routing)
+        for routing in ("prefix", "round-robin") if sizing.attempt.replicas > 1 else ():
+            summary = sizing.attempt.summary if routing == sizing.routing else sizing.with_routing(routing)
             rows.append({"routing": routing, "gpus": sizing.replicas * self.server.gpus, **summary})
-        return pd.DataFrame(rows, columns=["routing", "gpus", *sizing.trial.summary])
+        return pd.DataFrame(rows, columns=["routing", "gpus", *sizing.attempt.summary])
 
     @cached_property
     def _traffic(self) -> SteadyTraffic:

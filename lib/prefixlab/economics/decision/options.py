@@ -9,14 +9,14 @@ import pandas as pd
 
 from prefixlab.economics.decision.apis import Apis
 from prefixlab.economics.decision.assumptions import AS_LOGGED, SELF_HOSTED, Assumptions
-from prefixlab.economics.decision.costs import ApiBill, Kind, Option
 from prefixlab.economics.decision.hosting import Deployment
-from prefixlab.economics.decision.month import Quality
-from prefixlab.economics.policies import NO_CACHE
+from prefixlab.economics.decision.ledger import ApiBill, Kind, Option
+from prefixlab.economics.decision.quality import Quality
+from prefixlab.economics.policies.compare import NO_CACHE
 
 
 @dataclass(frozen=True, eq=False)
-class Market:
+class OptionBuilder:
     requests: pd.DataFrame  # in working time
     assumptions: Assumptions
     apis: Apis

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from prefixlab.economics.decision.costs import ApiBill, Ledger, Option, WhatIf
 from prefixlab.economics.decision.hosting import Deployment
+from prefixlab.economics.decision.ledger import ApiBill, Ledger, Option, WhatIf
 from prefixlab.records.prices import Rates
 
 MAP_HIT_RATES = np.round(np.append(np.arange(0, 1, 0.05), 0.99), 2)
@@ -109,7 +109,7 @@ def cheapest_map(ledger: Ledger, dedicated: Option, deployment: Deployment, riva
     hit_rate, utilisation = (grid.ravel() for grid in np.meshgrid(MAP_HIT_RATES, MAP_UTILISATIONS))
     month, logged_mtok = ledger.month(dedicated), deployment.requests["tokens"].sum() / 1e6
 
-    planned_ms = deployment.work_ms(deployment.sizing.trial.summary["hit_rate"])
+    planned_ms = deployment.work_ms(deployment.sizing.attempt.summary["hit_rate"])
     effort = np.tile([deployment.work_ms(each) / planned_ms for each in MAP_HIT_RATES], len(MAP_UTILISATIONS))
     standing_usd = ledger.standing_usd(month["gpus"])
     running_usd = month["serving_usd"] - month["api_usd"] - standing_usd  # the power that the work draws

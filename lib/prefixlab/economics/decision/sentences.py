@@ -5,9 +5,10 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from prefixlab.economics.decision.assumptions import AS_LOGGED, SELF_HOSTED
-from prefixlab.economics.decision.costs import Ledger, Option
+from prefixlab.economics.decision.ledger import Ledger, Option
 from prefixlab.economics.decision.thresholds import BreakEven, Flip
-from prefixlab.economics.policies import LEVEL, LONG_TTL, NO_CACHE, SHORT_TTL, Comparison
+from prefixlab.economics.policies import Comparison
+from prefixlab.economics.policies.compare import LEVEL, LONG_TTL, NO_CACHE, SHORT_TTL
 
 PHRASES = {
     "dedicated": "dedicated GPUs",

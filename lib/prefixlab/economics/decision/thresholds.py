@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from prefixlab.economics.decision.assumptions import SELF_HOSTED
-from prefixlab.economics.decision.costs import Ledger, Option
-from prefixlab.economics.decision.options import Market
+from prefixlab.economics.decision.ledger import Ledger, Option
+from prefixlab.economics.decision.options import OptionBuilder
 
 MOST_REPLICAS = 100_000  # a break-even beyond this is "never"
 
@@ -52,13 +52,15 @@ def flips(ledger: Ledger, options: list[Option]) -> list[Flip]:
     return [_flip(ledger, way, api) for way, api in pairs]
 
 
-def break_evens(ledger: Ledger, dedicated: Option, offers: list[Option], market: Market) -> list[BreakEven]:
+def break_evens(
+    ledger: Ledger, dedicated: Option, offers: list[Option], builder: OptionBuilder
+) -> list[BreakEven]:
     """An API gets cheaper in a crowd, so a break-even far above the plan is found again at a crowd's bill."""
     found = [_break_even(ledger, dedicated, api) for api in offers]
     far = [each.users for each in found if 2 * ledger.scaling.users < each.users < math.inf]
     if not far:
         return found
-    crowd = replace(market, load=market.load * min(far) / ledger.scaling.users)
+    crowd = replace(builder, load=builder.load * min(far) / ledger.scaling.users)
     return [
         _break_even(ledger, dedicated, api) if first.users >= min(far) else first
         for first, api in zip(found, best_offers(ledger, crowd.api_options()), strict=True)

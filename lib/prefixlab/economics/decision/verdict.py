@@ -8,7 +8,7 @@ from typing import Literal
 import pandas as pd
 
 from prefixlab.economics.decision import sentences
-from prefixlab.economics.decision.costs import Ledger, Option
+from prefixlab.economics.decision.ledger import Ledger, Option
 from prefixlab.economics.decision.sensitivity import cost_range
 from prefixlab.economics.decision.thresholds import BreakEven, Flip, best_offers
 from prefixlab.economics.policies import Comparison

@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from prefixlab.economics.serving.jobs import NO_JOB, Job
-from prefixlab.economics.serving.memory import Path
+from prefixlab.economics.serving.arrivals import NO_TURN, SimRequest
 from prefixlab.economics.serving.replica import Replica, Run
 from prefixlab.economics.serving.server import Server
+from prefixlab.workload.paths import Spans
 
 Routing = Literal["prefix", "round-robin"]
 
@@ -24,31 +24,31 @@ class Fleet:
         self.caching = caching
         self._turns = cycle(range(replicas))
 
-    def warm_up(self, paths: Iterable[Path]) -> None:
+    def warm_up(self, paths: Iterable[Spans]) -> None:
         """Spread the prompts of earlier requests over the caches, oldest first."""
         if self.caching:
             for replica, path in zip(cycle(self.replicas), paths):
                 replica.memory.insert(path)
 
-    def serve(self, jobs: list[Job]) -> Iterator[Run]:
-        """Each Job's Run as it ends. A turn is sent at its time, or later if its predecessor was late."""
-        next_turn = {job.previous: index for index, job in enumerate(jobs) if job.previous != NO_JOB}
-        arrivals = [(job.time_ms, index) for index, job in enumerate(jobs) if job.previous == NO_JOB]
-        heapify(arrivals)
-        typical_output_tokens = sum(job.output_tokens for job in jobs) / max(len(jobs), 1)
+    def serve(self, arrivals: list[SimRequest]) -> Iterator[Run]:
+        """Each request's Run as it ends. A turn is sent at its time, or later if its predecessor was late."""
+        next_turn = {each.previous: index for index, each in enumerate(arrivals) if each.previous != NO_TURN}
+        unsent = [(each.time_ms, index) for index, each in enumerate(arrivals) if each.previous == NO_TURN]
+        heapify(unsent)
+        typical_output_tokens = sum(request.output_tokens for request in arrivals) / max(len(arrivals), 1)
         due_ms = [math.inf] * len(self.replicas)
-        while (next_due_ms := min(due_ms)) < math.inf or arrivals:
-            if arrivals and arrivals[0][0] <= next_due_ms:
-                sent_ms, index = heappop(arrivals)
-                run = Run(index, jobs[index], jobs[index].path if self.caching else (), sent_ms)
+        while (next_due_ms := min(due_ms)) < math.inf or unsent:
+            if unsent and unsent[0][0] <= next_due_ms:
+                sent_ms, index = heappop(unsent)
+                run = Run(index, arrivals[index], arrivals[index].path if self.caching else (), sent_ms)
                 chosen = run.replica = self._route(run, typical_output_tokens)
                 self.replicas[chosen].submit(run)
             else:
                 chosen = due_ms.index(next_due_ms)
                 for run in self.replicas[chosen].finish_stretch():
-                    if (index := next_turn.get(run.index, NO_JOB)) != NO_JOB:
-                        turn = jobs[index]
-                        heappush(arrivals, (max(turn.time_ms, run.ended_ms + turn.think_ms), index))
+                    if (index := next_turn.get(run.index, NO_TURN)) != NO_TURN:
+                        turn = arrivals[index]
+                        heappush(unsent, (max(turn.time_ms, run.ended_ms + turn.think_ms), index))
                     yield run
             due_ms[chosen] = self.replicas[chosen].due_ms
 
@@ -76,12 +76,12 @@ class Fleet:
 
 
 def run_table(runs: Iterable[Run]) -> pd.DataFrame:
-    """One row for each Run, in the order of the Jobs."""
+    """One row for each Run, in the order of the requests."""
     rows = [
         (
             run.replica,
-            run.job.input_tokens,
-            run.job.output_tokens,
+            run.request.input_tokens,
+            run.request.output_tokens,
             run.cached_tokens,
             run.batch,
             run.sent_ms,

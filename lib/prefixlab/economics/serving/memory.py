@@ -6,7 +6,7 @@ tree. So a chain's state is just a length, and a request costs a few operations 
 
 from collections import deque
 
-Path = tuple[tuple[int, int], ...]  # (chain, tokens along it), from the root
+from prefixlab.workload.paths import Spans
 
 
 class KvMemory:
@@ -22,7 +22,7 @@ class KvMemory:
         self._oldest_first: deque[tuple[int, list[int]]] = deque()
         self._longest_first: dict[int, deque[list[int]]] = {}  # by chain; only spans that no newer one covers
 
-    def match(self, path: Path) -> int:
+    def match(self, path: Spans) -> int:
         """How many tokens from the start of `path` are in memory."""
         matched = 0
         for chain, tokens in path:
@@ -32,11 +32,11 @@ class KvMemory:
             matched += tokens
         return matched
 
-    def pinned(self, path: Path) -> int:
+    def pinned(self, path: Spans) -> int:
         """How many tokens of `path` running requests hold already."""
         return sum(min(tokens, max(self._pins[chain])) for chain, tokens in path if chain in self._pins)
 
-    def pin(self, path: Path, own_tokens: int) -> None:
+    def pin(self, path: Spans, own_tokens: int) -> None:
         """Hold `path`, and `own_tokens` that are shared with no one. The caller has checked that they fit."""
         self.unpinned_tokens -= own_tokens
         self.free_tokens -= own_tokens
@@ -52,7 +52,7 @@ class KvMemory:
         while self.free_tokens < 0:
             self._evict_oldest()
 
-    def unpin(self, path: Path, own_tokens: int) -> None:
+    def unpin(self, path: Spans, own_tokens: int) -> None:
         self.unpinned_tokens += own_tokens
         self.free_tokens += own_tokens
         for chain, tokens in reversed(path):
@@ -73,7 +73,7 @@ class KvMemory:
             spans.append(span)
             self._oldest_first.append((chain, span))
 
-    def insert(self, path: Path) -> None:
+    def insert(self, path: Spans) -> None:
         """Cache `path` as a finished request would have. Nothing may be running."""
         self.pin(path, 0)
         self.unpin(path, 0)

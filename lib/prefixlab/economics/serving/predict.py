@@ -7,13 +7,13 @@ from typing import get_args
 
 import pandas as pd
 
-from prefixlab.economics.serving.evidence import Evidence, weigh_evidence
+from prefixlab.base.errors import InputError, suggest
+from prefixlab.economics.serving.arrivals import make_arrivals, serving_table, with_known_reuse
 from prefixlab.economics.serving.fleet import Fleet, Routing, run_table
-from prefixlab.economics.serving.jobs import make_jobs, serving_table, with_known_reuse
 from prefixlab.economics.serving.server import Server, describe_server
 from prefixlab.economics.serving.sizing import Sizing, Targets
-from prefixlab.economics.serving.traffic import SteadyTraffic, active_times_s
-from prefixlab.records.errors import InputError, suggest
+from prefixlab.economics.serving.steady_load import SteadyTraffic, active_times_s
+from prefixlab.economics.serving.trust import Trust, assess_trust
 from prefixlab.records.measurement import Measurement
 from prefixlab.records.workload import Workload
 
@@ -25,7 +25,7 @@ OVERLOADED_SLOWDOWN = 5  # of the median reply, against an idle replica
 class Prediction:
     requests: pd.DataFrame  # a `run_table` on the Workload's index, without the requests that are too long
     summary: dict[str, float]  # ttft_p50_ms, ttft_p95_ms, e2e_p50_ms, e2e_p95_ms, hit_rate, busy_share
-    evidence: Evidence
+    evidence: Trust
     notes: list[str]
 
 
@@ -45,8 +45,8 @@ def predict(
     server, requests = _prepare(workload, measurement, routing, cache_tokens)
 
     fleet = Fleet(server, replicas, routing, caching)
-    runs = run_table(fleet.serve(make_jobs(requests))).set_axis(requests.index)
-    evidence = weigh_evidence(measurement, runs, too_long_share=1 - len(requests) / len(workload))
+    runs = run_table(fleet.serve(make_arrivals(requests))).set_axis(requests.index)
+    evidence = assess_trust(measurement, runs, too_long_share=1 - len(requests) / len(workload))
     notes = [*workload.notes, *server.notes, *evidence.notes(), *_overload_notes(runs, server)]
     return Prediction(runs, fleet.summarize(runs), evidence, notes)
 

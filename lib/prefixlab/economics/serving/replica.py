@@ -5,18 +5,19 @@ from collections import deque
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
-from prefixlab.economics.serving.jobs import Job
-from prefixlab.economics.serving.memory import KvMemory, Path
+from prefixlab.economics.serving.arrivals import SimRequest
+from prefixlab.economics.serving.memory import KvMemory
 from prefixlab.economics.serving.server import Server
+from prefixlab.workload.paths import Spans
 
 
 @dataclass(slots=True)
 class Run:
-    """A Job's progress. Times are on the fleet's clock."""
+    """A SimRequest's progress. Times are on the fleet's clock."""
 
     index: int
-    job: Job
-    path: Path
+    request: SimRequest
+    path: Spans
     sent_ms: float
     replica: int = 0
     ready_ms: float = 0.0  # when the scheduler learns of it
@@ -32,7 +33,7 @@ class Run:
 
     @property
     def is_prefilled(self) -> bool:
-        return self.prefilled_tokens == self.job.input_tokens
+        return self.prefilled_tokens == self.request.input_tokens
 
 
 class Replica:
@@ -66,7 +67,7 @@ class Replica:
         self._backlog_ms += run.expected_prefill_ms
         run.ready_ms = run.sent_ms
         if self.server.plans_ahead:
-            run.ready_ms += steps.intake_ms + steps.intake_token_ms * run.job.input_tokens
+            run.ready_ms += steps.intake_ms + steps.intake_token_ms * run.request.input_tokens
         self._waiting.append(run)
         self.load += 1
         if self.load == 1:
@@ -84,14 +85,14 @@ class Replica:
             run = self._prefilling.popleft()
             run.first_token_ms = now
             self._backlog_ms -= run.expected_prefill_ms
-            self._context_tokens += run.job.input_tokens + 1
-            heappush(self._decoding, (self._steps_done + run.job.output_tokens - 1, run.index, run))
+            self._context_tokens += run.request.input_tokens + 1
+            heappush(self._decoding, (self._steps_done + run.request.output_tokens - 1, run.index, run))
 
         ended = []
         while self._decoding and self._decoding[0][0] == self._steps_done:
             run = heappop(self._decoding)[2]
             run.ended_ms = now
-            self._context_tokens -= run.job.input_tokens + run.job.output_tokens
+            self._context_tokens -= run.request.input_tokens + run.request.output_tokens
             self.memory.unpin(run.path, run.own_tokens)
             ended.append(run)
         self.load -= len(ended)
@@ -108,7 +109,7 @@ class Replica:
 
     def _expected_prefill_ms(self, run: Run) -> float:
         steps, cached = self.server.steps, self.memory.match(run.path)
-        new = run.job.input_tokens - cached
+        new = run.request.input_tokens - cached
         return steps.dense_slopes_ms[-1] * new + steps.prefill_attention_ms(cached, new)
 
     def _plan(self, start_ms: float, known_ms: float) -> None:
@@ -122,8 +123,8 @@ class Replica:
                 if not (run := self._admit(start_ms, known_ms)):
                     break
                 if not server.plans_ahead:
-                    step_ms += steps.intake_ms + steps.intake_token_ms * run.job.input_tokens
-            chunk = min(budget, run.job.input_tokens - run.prefilled_tokens)
+                    step_ms += steps.intake_ms + steps.intake_token_ms * run.request.input_tokens
+            chunk = min(budget, run.request.input_tokens - run.prefilled_tokens)
             step_ms += steps.prefill_attention_ms(run.prefilled_tokens, chunk)
             run.prefilled_tokens += chunk
             tokens += chunk
@@ -154,11 +155,13 @@ class Replica:
         if not self._waiting or self._waiting[0].ready_ms > known_ms or running >= self.server.max_requests:
             return None
         run, memory = self._waiting[0], self.memory
-        total_tokens = run.job.input_tokens + run.job.output_tokens
+        total_tokens = run.request.input_tokens + run.request.output_tokens
         run.shared_tokens = memory.pinned(run.path)
         if total_tokens - run.shared_tokens > memory.unpinned_tokens:
             return None
-        hit = min(memory.match(run.path), run.job.input_tokens - 1)  # the last token must run for its logits
+        hit = min(
+            memory.match(run.path), run.request.input_tokens - 1
+        )  # the last token must run for its logits
         run.cached_tokens = run.prefilled_tokens = hit - hit % self.server.page_tokens
         run.own_tokens = total_tokens - sum(tokens for _, tokens in run.path)
         run.started_ms, run.batch = start_ms, running + 1

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from prefixlab.base.errors import InputError
 from prefixlab.economics.serving.steps import UNLIMITED, StepModel, fit_step_model, measured_points
-from prefixlab.records.errors import InputError
 from prefixlab.records.measurement import Measurement
 
 OUR_ENGINE = "prefixlab"

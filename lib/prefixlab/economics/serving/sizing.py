@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from prefixlab.economics.serving.evidence import latency_bias
 from prefixlab.economics.serving.fleet import Fleet, Routing, run_table
 from prefixlab.economics.serving.memory import KvMemory
 from prefixlab.economics.serving.server import Server
+from prefixlab.economics.serving.steady_load import Period, SteadyTraffic
 from prefixlab.economics.serving.steps import UNLIMITED
-from prefixlab.economics.serving.traffic import Period, SteadyTraffic
+from prefixlab.economics.serving.trust import latency_bias
 from prefixlab.records.measurement import Measurement
 
 LATE_SHARE = 0.05  # the targets are for the 95th percentile
@@ -44,7 +44,7 @@ class Targets:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Attempt:
     replicas: int
     runs: pd.DataFrame  # a `run_table`
     summary: dict[str, float]
@@ -78,31 +78,31 @@ class Sizing:
 
         self._targets, self._queue_share = targets, QUEUE_SHARE
         reachable = idle.ttft_ms <= targets.ttft_ms and idle.e2e_ms <= targets.e2e_ms
-        trial = self._fewest_replicas() if reachable else None
-        self.meets_targets = trial is not None
-        while trial is None:
+        attempt = self._fewest_replicas() if reachable else None
+        self.meets_targets = attempt is not None
+        while attempt is None:
             idle = Targets(2 * idle.ttft_ms, 2 * idle.e2e_ms)
             self._targets = Targets(max(targets.ttft_ms, idle.ttft_ms), max(targets.e2e_ms, idle.e2e_ms))
-            trial = self._fewest_replicas()
-            if trial is None:
+            attempt = self._fewest_replicas()
+            if attempt is None:
                 self._queue_share *= 2
-        self.trial = trial
+        self.attempt = attempt
 
     @cached_property
     def replicas(self) -> int:
-        if self._cell_load == self.load and self.trial.carried_load >= 0.95 * self.load:
-            return self.trial.replicas
-        return max(self.trial.replicas, math.ceil(self.load / self.load_per_replica))
+        if self._cell_load == self.load and self.attempt.carried_load >= 0.95 * self.load:
+            return self.attempt.replicas
+        return max(self.attempt.replicas, math.ceil(self.load / self.load_per_replica))
 
     @cached_property
     def load_per_replica(self) -> float:
         """The most that each replica carries within the targets, as a multiple of the log's rate."""
-        replicas, carried = self.trial.replicas, self.trial.carried_load
+        replicas, carried = self.attempt.replicas, self.attempt.carried_load
         passes, fails = self._cell_load, math.inf
         load = max(passes * 1.2, self._full_load(replicas) * 0.7)
         while fails / passes > CAPACITY_PRECISION:
-            if trial := self._attempt(self.traffic.period(load * self._margin), load, replicas):
-                passes, carried = load, max(carried, trial.carried_load)
+            if attempt := self._attempt(self.traffic.period(load * self._margin), load, replicas):
+                passes, carried = load, max(carried, attempt.carried_load)
             else:
                 fails = load
             if passes > 10 * self._full_load(replicas):
@@ -117,14 +117,14 @@ class Sizing:
             "caching": self.caching,
             "gpus": gpus,
             "meets_targets": self.meets_targets,
-            **self.trial.summary,
+            **self.attempt.summary,
         }
 
     def with_routing(self, routing: Routing) -> dict[str, float]:
         """The summary of the same fleet and traffic behind another router."""
-        fleet = Fleet(self.server, self.trial.replicas, routing, self.caching)
+        fleet = Fleet(self.server, self.attempt.replicas, routing, self.caching)
         fleet.warm_up(self._cell_period.warm)
-        return fleet.summarize(run_table(fleet.serve(self._cell_period.jobs)))
+        return fleet.summarize(run_table(fleet.serve(self._cell_period.arrivals)))
 
     def _alone(self) -> tuple[Targets, float]:
         """The p95 times if each request had a replica to itself and nothing were evicted, and their work."""
@@ -133,11 +133,11 @@ class Sizing:
         for path in period.warm:
             memory.insert(path)
         rows = []
-        for job in period.jobs:
-            cached = min(memory.match(job.path), job.input_tokens - 1) if self.caching else 0
-            memory.insert(job.path)
-            times_ms = steps.alone_ms(job.input_tokens, cached, job.output_tokens)
-            rows.append((*times_ms, cached, job.input_tokens, job.output_tokens))
+        for request in period.arrivals:
+            cached = min(memory.match(request.path), request.input_tokens - 1) if self.caching else 0
+            memory.insert(request.path)
+            times_ms = steps.alone_ms(request.input_tokens, cached, request.output_tokens)
+            rows.append((*times_ms, cached, request.input_tokens, request.output_tokens))
         ttfts, e2es, hits, inputs, outputs = np.array(rows).T
         idle = Targets(float(np.percentile(ttfts, 95)), float(np.percentile(e2es, 95)))
         return idle, steps.work_ms(inputs, outputs, hits / inputs)
@@ -146,26 +146,26 @@ class Sizing:
         """A first guess, with no queues and no evictions, at the load that fills `replicas`."""
         return replicas * self.traffic.duration_ms / self._work_ms
 
-    def _fewest_replicas(self) -> Trial | None:
+    def _fewest_replicas(self) -> Attempt | None:
         """Grow the fleet until it passes, then halve the gap to the largest that failed."""
         fails, best = 0, None
         replicas = math.ceil(self._cell_load / self._full_load(1))
         while best is None or best.replicas - fails > 1:
-            if trial := self._attempt(self._cell_period, self._cell_load, replicas):
-                best = trial
+            if attempt := self._attempt(self._cell_period, self._cell_load, replicas):
+                best = attempt
             elif (fails := replicas) >= MAX_REPLICAS:
                 return None
             replicas = math.ceil(fails * 1.5) if best is None else (fails + best.replicas) // 2
         return best
 
-    def _attempt(self, period: Period, load: float, replicas: int) -> Trial | None:
+    def _attempt(self, period: Period, load: float, replicas: int) -> Attempt | None:
         """None as soon as too many requests are late. A queue that only grows counts as late too."""
         fleet = Fleet(self.server, replicas, self.routing, self.caching)
         fleet.warm_up(period.warm)
-        allowed = LATE_SHARE * len(period.jobs)
+        allowed = LATE_SHARE * len(period.arrivals)
         queue_limit_ms = self._queue_share * max(period.duration_ms, CELL_MS / 10)
         runs, late_starts, late_first_tokens, late_ends = [], 0, 0, 0
-        for run in fleet.serve(period.jobs):
+        for run in fleet.serve(period.arrivals):
             runs.append(run)
             late_starts += run.started_ms - run.sent_ms > queue_limit_ms
             late_first_tokens += run.first_token_ms - run.sent_ms > self._targets.ttft_ms
@@ -174,4 +174,4 @@ class Sizing:
                 return None
         table = run_table(runs)
         sent_in_time = float((table["sent_ms"] <= period.duration_ms).mean())
-        return Trial(replicas, table, fleet.summarize(table), load * sent_in_time)
+        return Attempt(replicas, table, fleet.summarize(table), load * sent_in_time)

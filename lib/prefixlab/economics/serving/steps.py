@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 from prefixlab.records.measurement import Measurement
 
 POINT_COLUMNS = ["requests", "context_tokens", "repeated_tokens", "cached_tokens", "new_tokens"]

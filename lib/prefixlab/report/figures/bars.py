@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
+from prefixlab.base.units import Format
 from prefixlab.report.style import label_axis, legend_above, new_figure, wrapped
-from prefixlab.report.words import Format
 
 Parts = Mapping[str, tuple[str, str]]  # a table's column -> its name in the legend and its colour
 

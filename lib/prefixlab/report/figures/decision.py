@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from prefixlab.report import words
+from prefixlab.base import units
 from prefixlab.report.figures.bars import stacked_bars
 from prefixlab.report.style import (
     BLUE,
@@ -34,7 +34,7 @@ REGIONS = {"API without caching": "#e4e6ea", "API with caching": SKY, "own GPUs"
 
 
 def monthly_costs(options: pd.DataFrame) -> Figure:
-    return stacked_bars(options, options["option"], COST_PARTS, "Cost a month", words.usd)
+    return stacked_bars(options, options["option"], COST_PARTS, "Cost a month", units.usd)
 
 
 def cheapest_map(grid: pd.DataFrame, hit_rate: float, utilisation: float) -> Figure:
@@ -59,8 +59,8 @@ def cheapest_map(grid: pd.DataFrame, hit_rate: float, utilisation: float) -> Fig
     )
     axes.set(xlim=(0, right), ylim=(bottom, 0), yticks=np.arange(np.ceil(bottom), 1))
     axes.grid(visible=False)
-    label_axis(axes.xaxis, "Hit rate (cached share of all input tokens)", words.percent)
-    label_axis(axes.yaxis, "Utilisation of the GPUs", lambda height: words.percent(10**height))
+    label_axis(axes.xaxis, "Hit rate (cached share of all input tokens)", units.percent)
+    label_axis(axes.yaxis, "Utilisation of the GPUs", lambda height: units.percent(10**height))
     legend_above(figure, axes)
     return figure
 
@@ -81,6 +81,6 @@ def tornado(swings: pd.DataFrame, labels: list[str]) -> Figure:
     axes.set_ylim(len(swings) - 0.5, -0.5)
     axes.locator_params(axis="x", nbins=5)
     axes.grid(axis="y", visible=False)
-    label_axis(axes.xaxis, "Own GPUs minus API, a month", words.usd)
+    label_axis(axes.xaxis, "Own GPUs minus API, a month", units.usd)
     legend_above(figure, axes)
     return figure

@@ -4,7 +4,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from prefixlab.report import words
+from prefixlab.base import units
 from prefixlab.report.figures.bars import stacked_bars
 from prefixlab.report.style import (
     BLUE,
@@ -32,8 +32,8 @@ def cold_against_warm(times: pd.DataFrame) -> Figure:
         axes.fill_between(prefix, median, times[f"{state}_p95_ms"], color=colour, alpha=0.2, linewidth=0)
         if floor.notna().any():
             axes.plot(prefix, floor, color=colour, linestyle=":", label=f"{state} floor")
-    label_axis(axes.xaxis, "Prefix (tokens)", words.compact, log=True)
-    label_axis(axes.yaxis, "Time to first token", words.ms, log=True)
+    label_axis(axes.xaxis, "Prefix (tokens)", units.compact, log=True)
+    label_axis(axes.yaxis, "Time to first token", units.ms, log=True)
     legend_above(figure, axes)
     return figure
 
@@ -45,7 +45,7 @@ def time_split(split: pd.DataFrame) -> Figure:
         "prefix_ms": ("prefix: what a hit saves", ORANGE),
     }
     labels = split["prefix_tokens"].map("{:,}-token prefix".format)
-    return stacked_bars(split, labels, parts, "Time for one cold request", words.ms)
+    return stacked_bars(split, labels, parts, "Time for one cold request", units.ms)
 
 
 def gain_by_output(gains: pd.DataFrame) -> Figure:
@@ -56,8 +56,8 @@ def gain_by_output(gains: pd.DataFrame) -> Figure:
             rows["output_tokens"], rows["saved_share"], line, color=colour, label=f"{prefix:,}-token prefix"
         )
     axes.set_ylim(0, 1)
-    label_axis(axes.xaxis, "Output (tokens)", words.compact, log=True)
-    label_axis(axes.yaxis, "Share of the time that a hit saves", words.percent)
+    label_axis(axes.xaxis, "Output (tokens)", units.compact, log=True)
+    label_axis(axes.yaxis, "Share of the time that a hit saves", units.percent)
     legend_above(figure, axes)
     return figure
 
@@ -76,6 +76,6 @@ def distributions(samples: pd.DataFrame, group: str, time: str, label: str, hue:
     )
     axes.set(ylabel="", xlim=(0, None), ylim=(len(medians) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=5)
-    label_axis(axes.xaxis, label, words.ms)
+    label_axis(axes.xaxis, label, units.ms)
     legend_above(figure, axes)
     return figure

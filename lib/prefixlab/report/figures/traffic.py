@@ -4,9 +4,9 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from prefixlab.report import words
+from prefixlab.base import units
+from prefixlab.base.units import Format
 from prefixlab.report.style import BLUE, GREY, INK, ORANGE, label_axis, legend_above, new_figure
-from prefixlab.report.words import Format
 
 
 def lengths(quantiles: pd.DataFrame) -> Figure:
@@ -16,8 +16,8 @@ def lengths(quantiles: pd.DataFrame) -> Figure:
         tokens = quantiles[f"{name}_tokens"].clip(lower=1)  # a logarithmic axis has no zero
         axes.plot(tokens, quantiles["share"], line, color=colour, linewidth=2, label=name)
     axes.set_ylim(0, 1)
-    label_axis(axes.xaxis, "Tokens in a request", words.compact, log=True)
-    label_axis(axes.yaxis, "Requests this short", words.percent)
+    label_axis(axes.xaxis, "Tokens in a request", units.compact, log=True)
+    label_axis(axes.yaxis, "Requests this short", units.percent)
     legend_above(figure, axes)
     return figure
 
@@ -29,8 +29,8 @@ def arrivals(rates: pd.DataFrame) -> Figure:
     unit, unit_s = ("Days", 86_400) if span_s > 2e5 else ("Hours", 3600) if span_s > 7200 else ("Minutes", 60)
     axes.stairs(rates["requests_per_hour"], [0, *rates["end_s"] / unit_s], fill=True, color=BLUE, linewidth=0)
     axes.margins(x=0)
-    label_axis(axes.xaxis, f"{unit} from the first request", words.number)
-    label_axis(axes.yaxis, "Requests an hour", words.compact)
+    label_axis(axes.xaxis, f"{unit} from the first request", units.number)
+    label_axis(axes.yaxis, "Requests an hour", units.compact)
     return figure
 
 
@@ -43,11 +43,11 @@ def hit_rate_curve(curve: pd.DataFrame, label: str, ticks: Format, marks: dict[s
         axes.text(place, 1.02, name, transform=axes.get_xaxis_transform(), ha="center", size=10.5, color=INK)
     axes.set_ylim(0, 1.02)
     label_axis(axes.xaxis, label, ticks, log=True)
-    label_axis(axes.yaxis, "Input read from the cache", words.percent)
+    label_axis(axes.yaxis, "Input read from the cache", units.percent)
     return figure
 
 
 def hit_rate_by_ttl(curve: pd.DataFrame) -> Figure:
-    figure = hit_rate_curve(curve, "TTL", words.duration, {"5 minutes": 300, "1 hour": 3600})
+    figure = hit_rate_curve(curve, "TTL", units.duration, {"5 minutes": 300, "1 hour": 3600})
     figure.axes[0].set_xticks([1, 10, 60, 300, 3600, 21_600, 86_400])
     return figure

@@ -6,19 +6,19 @@ from typing import Any
 
 import pandas as pd
 
+from prefixlab.base.units import compact, duration, listing, number, percent, plural, usd, usd_range, when
 from prefixlab.economics.decision.assumptions import SELF_HOSTED
-from prefixlab.economics.diagnosis import FIXES
-from prefixlab.report.blocks import Block, bullets, captioned, grid, join, plain, rows_of, say
+from prefixlab.economics.misses.diagnosis import FIXES
+from prefixlab.report.blocks import Html, bullets, captioned, grid, join, plain, rows_of, say
 from prefixlab.report.sections.providers import policy_advice
 from prefixlab.report.study import Study
-from prefixlab.report.words import compact, duration, listing, number, percent, plural, usd, usd_range, when
 from prefixlab.workload.inferred import has_inferred_tree
 
 STALE_AFTER_DAYS = 90
 MOST_ITEMS = 3  # in each list: the chapters have the rest
 
 
-def recommendation(study: Study) -> Block:
+def recommendation(study: Study) -> Html:
     verdict, served = study.decision.verdict, study.serving_measurement
     source = "generated" if study.traffic else f"from {study.workload.name}"
     byline = say(
@@ -30,7 +30,7 @@ def recommendation(study: Study) -> Block:
     return byline.inside("div", "byline") + box.inside("div", "verdict") + warnings
 
 
-def scale(study: Study) -> Block:
+def scale(study: Study) -> Html:
     scaling, traffic = study.decision.scaling, study.traffic
     users = plural(scaling.users, "user")
     counted = f"{number(scaling.logged_hours)} h of work by {plural(scaling.logged_users, 'user')}"
@@ -54,7 +54,7 @@ def scale(study: Study) -> Block:
     )
 
 
-def options(study: Study) -> Block:
+def options(study: Study) -> Html:
     decision = study.decision
     table = decision.options.sort_values(["eligible", "compared_usd"], ascending=[False, True], kind="stable")
     rated = table["total_usd"].notna().all()
@@ -80,13 +80,13 @@ def options(study: Study) -> Block:
             + join(plain(usd(getattr(row, name))).inside("td", "number detail aside") for name in amounts)
             + plain(usd(row.compared_usd)).inside("strong").inside("td", "number")
             + plain(usd_range(row.low_usd, row.high_usd)).inside("td", "number detail aside")
-            + Block(f'<span style="width: {width:.1%}"></span>').inside("td", f"bar {chosen}")
+            + Html(f'<span style="width: {width:.1%}"></span>').inside("td", f"bar {chosen}")
         )
     header = join(plain(heading).inside("th", css_class) for heading, css_class in headings)
     return captioned(grid(header, rows, "options"), table, "options", caption, "modelled")
 
 
-def what_next(study: Study) -> Block:
+def what_next(study: Study) -> Html:
     changes = study.decision.verdict.would_change[:MOST_ITEMS] or ["No single assumption, within its range."]
     fixes = list(_fixes(study))[:MOST_ITEMS]
     columns = {"What would change the answer": changes, "What to fix first": fixes}
@@ -140,7 +140,7 @@ def _terms(row: Any, study: Study) -> str:
 
 
 def _fixes(study: Study) -> Iterator[str]:
-    """The prompts' own faults, the dearest first, and then the cache's settings."""
+    """The prompts' own faults, the most expensive first, and then the cache's settings."""
     if study.diagnosis:
         faults = study.diagnosis.fixes.query("cause != 'expired'")  # the choice of policy settles expiry
         for row in rows_of(faults):

@@ -4,16 +4,16 @@ from typing import Literal
 
 import pandas as pd
 
+from prefixlab.base.units import listing, number, percent, plural
 from prefixlab.economics.serving.server import OUR_ENGINE
-from prefixlab.report.blocks import Block, captioned, grid, join, mark, plain, say
+from prefixlab.report.blocks import Html, captioned, grid, join, mark, plain, say
 from prefixlab.report.sections.answer import STALE_AFTER_DAYS, stale_prices
 from prefixlab.report.study import Study
-from prefixlab.report.words import listing, number, percent, plural
 
 Item = tuple[Literal["shown", "assumed", "missing"], str]
 
 
-def checklist(study: Study) -> Block:
+def checklist(study: Study) -> Html:
     items = {
         "A frozen sample of real traffic": _traffic(study),
         "Users and working hours": _scale(study),

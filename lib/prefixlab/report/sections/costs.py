@@ -2,16 +2,16 @@
 
 import math
 
-from prefixlab.report import words
-from prefixlab.report.blocks import Block, bullets, figure, missing, notes, plain, rows_of, say, table
+from prefixlab.base import units
+from prefixlab.base.units import compact, listing, number, or_never, percent, plural, usd
+from prefixlab.report.blocks import Html, bullets, figure, missing, notes, plain, rows_of, say, table
 from prefixlab.report.figures import decision as figures
 from prefixlab.report.sections.hosting import NOTHING_FITS
 from prefixlab.report.study import Study
 from prefixlab.report.style import wrapped
-from prefixlab.report.words import compact, listing, number, or_never, percent, plural, usd
 
 
-def views(study: Study) -> Block:
+def views(study: Study) -> Html:
     decision, scaling = study.decision, study.decision.scaling
     options = drawn = decision.options.sort_values("compared_usd", kind="stable")
     caption = "Where each option's money goes."
@@ -19,7 +19,7 @@ def views(study: Study) -> Block:
         drawn = options.assign(repair_usd=math.nan)  # a part that only some options have would mislead
         caption += " Quality is unknown, so repairs are left out."
     columns = {
-        "option": ("Option", words.text),
+        "option": ("Option", units.text),
         "usd_per_mtok": ("Per million tokens", usd),
         "usd_per_task": ("Per task", usd),
         "success_rate": ("Success rate", percent),
@@ -39,7 +39,7 @@ def views(study: Study) -> Block:
     )
 
 
-def quality(study: Study) -> Block:
+def quality(study: Study) -> Html:
     decision, assumed = study.decision, study.assumptions
     origins = set(decision.options["success_origin"])
     result = say(
@@ -51,8 +51,8 @@ def quality(study: Study) -> Block:
     )
     if len(decision.flips):
         columns = {
-            "option": ("The open model", words.text),
-            "api": ("Against", words.text),
+            "option": ("The open model", units.text),
+            "api": ("Against", units.text),
             "saving_usd": ("Saves a month, before repairs", usd),
             "api_success_rate": ("That API's success rate", percent),
             "flip_success_rate": ("Rate needed to match it", _needed_rate),
@@ -69,13 +69,13 @@ def quality(study: Study) -> Block:
     return result
 
 
-def break_evens(study: Study) -> Block:
+def break_evens(study: Study) -> Html:
     decision, scaling = study.decision, study.decision.scaling
     if decision.break_evens.empty:
         return NOTHING_FITS
 
     columns = {
-        "api": ("Dedicated GPUs undercut", words.text),
+        "api": ("Dedicated GPUs undercut", units.text),
         "utilisation": ("From utilisation", or_never(percent)),
         "requests_per_month": ("From requests a month", or_never(compact)),
         "users": ("From users", or_never(number)),
@@ -90,8 +90,8 @@ def break_evens(study: Study) -> Block:
     return table(decision.break_evens, columns, "gpu-break-even", caption, "modelled")
 
 
-def maps(study: Study) -> Block:
-    decision, result = study.decision, Block()
+def maps(study: Study) -> Html:
+    decision, result = study.decision, Html()
     caption = "The cheapest per token, if both sides had the same hit rate and the API cached every miss."
     for index, api in enumerate(dict.fromkeys(decision.cheapest_map.get("api", [])), start=1):
         grid = decision.cheapest_map[decision.cheapest_map["api"] == api]
@@ -101,10 +101,10 @@ def maps(study: Study) -> Block:
     return result
 
 
-def tornado(study: Study) -> Block:
+def tornado(study: Study) -> Html:
     swings, pair = study.decision.tornado, study.decision.tornado_pair
     if pair is None or swings.empty:
-        return Block()
+        return Html()
     gap_usd, flipping = swings["gap_base_usd"].iloc[0], list(swings.loc[swings["flips"], "label"])
     labels = [f"{wrapped(row.label, 40)}\n{number(row.low)} to {number(row.high)}" for row in rows_of(swings)]
     caption = f"{pair[0]} minus {pair[1]}, as each assumption alone moves over its range."
@@ -117,7 +117,7 @@ def tornado(study: Study) -> Block:
     ) + figure(figures.tornado(swings, labels), swings, "tornado", caption, "modelled")
 
 
-def case_study() -> Block:
+def case_study() -> Html:
     findings = say(
         "Peng, Lin and Lee (Inference Economics of Enterprise Coding Agents, arXiv 2607.13080, abstract)",
         "compared a frontier API with an open model on local GPUs. A 99.3% hit rate cut the API's cost by",

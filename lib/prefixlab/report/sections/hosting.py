@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from prefixlab.report import words
-from prefixlab.report.blocks import Block, missing, notes, say, table
+from prefixlab.base import units
+from prefixlab.base.units import compact, duration, ms, number, or_dash, percent, plural, usd, when
+from prefixlab.report.blocks import Html, missing, notes, say, table
 from prefixlab.report.sections.mechanism import described
 from prefixlab.report.study import Study
-from prefixlab.report.words import compact, duration, ms, number, or_dash, percent, plural, usd, when
 
 LATENCIES = {
     "ttft_p50_ms": ("First token p50", ms),
@@ -21,7 +21,7 @@ NOTHING_FITS = missing(
 )
 
 
-def basis(study: Study) -> Block:
+def basis(study: Study) -> Html:
     served, price, assumed = study.serving_measurement, study.decision.gpu_price, study.assumptions
     on_cpu = study.params.measurement is None or study.measurement.device.gpus == 0
     return say(
@@ -37,7 +37,7 @@ def basis(study: Study) -> Block:
     )
 
 
-def sizing(study: Study) -> Block:
+def sizing(study: Study) -> Html:
     decision, assumed = study.decision, study.assumptions
     if decision.sizing.empty:
         return NOTHING_FITS
@@ -54,7 +54,7 @@ def sizing(study: Study) -> Block:
         "hit_rate": ("Input read", percent),
         "busy_share": ("Time busy", percent),
     }
-    columns = {"cache": ("Cache", words.text), **shown, "users_per_gpu": ("Users a GPU", or_dash(number))}
+    columns = {"cache": ("Cache", units.text), **shown, "users_per_gpu": ("Users a GPU", or_dash(number))}
     result = say(
         f"The targets are {duration(assumed.ttft_p95_s)} to the first token and",
         f"{duration(assumed.e2e_p95_s)} for the whole reply, at p95. Over all paid hours, the traffic uses",
@@ -68,18 +68,18 @@ def sizing(study: Study) -> Block:
     result += table(data, columns, "sizing", caption, "modelled")
     if len(decision.routing):
         caption = "The same GPUs behind a router that follows prefixes, and behind one that takes turns."
-        columns = {"routing": ("Router", words.text), **shown}
+        columns = {"routing": ("Router", units.text), **shown}
         result += table(decision.routing, columns, "routing", caption, "modelled")
     return result
 
 
-def trust(study: Study) -> Block:
+def trust(study: Study) -> Html:
     evidence, context = study.decision.evidence, study.serving_measurement.model.max_context_tokens
     checks, errors = evidence.load_checks, evidence.load_checks["error"].abs()
-    lead, by_load = "The model's queueing is unchecked on this server.", Block()
+    lead, by_load = "The model's queueing is unchecked on this server.", Html()
     if len(checks):
         wide = checks.pivot_table(index="load", columns="metric", values="error", sort=False).reset_index()
-        columns = {"load": ("Load", words.text)} | {
+        columns = {"load": ("Load", units.text)} | {
             name.removesuffix("_ms"): (heading, lambda error: f"{error:+.1%}".replace("-", "−"))
             for name, (heading, _) in LATENCIES.items()
         }
@@ -107,7 +107,7 @@ def trust(study: Study) -> Block:
     return fit + by_load + reach
 
 
-def headroom(study: Study) -> Block:
+def headroom(study: Study) -> Html:
     data = study.decision.headroom
     if data.empty:
         return missing(
@@ -117,9 +117,9 @@ def headroom(study: Study) -> Block:
             "prefixlab report RUN/params.yaml --measurement engine.json",
         )
     columns = {
-        "engine": ("Engine", words.text),
-        "model": ("Model", words.text),
-        "device": ("Device", words.text),
+        "engine": ("Engine", units.text),
+        "model": ("Model", units.text),
+        "device": ("Device", units.text),
         "served_share": ("Requests that fit", percent),
         "users_per_gpu": ("Users a GPU", number),
     }
@@ -127,5 +127,5 @@ def headroom(study: Study) -> Block:
     return table(data, columns, "headroom", caption, "modelled")
 
 
-def caveats(study: Study) -> Block:
+def caveats(study: Study) -> Html:
     return notes([] if study.serving_measurement is study.measurement else study.serving_measurement.notes)

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from prefixlab.base.units import ms, number, percent, plural, times, when
 from prefixlab.measure import summary
 from prefixlab.records.measurement import Measurement
-from prefixlab.report.blocks import Block, figure, missing, notes, say, table
+from prefixlab.report.blocks import Html, figure, missing, notes, say, table
 from prefixlab.report.figures import timing
 from prefixlab.report.study import Study
-from prefixlab.report.words import ms, number, percent, plural, times, when
 
 
 def described(measurement: Measurement) -> str:
@@ -21,7 +21,7 @@ def described(measurement: Measurement) -> str:
     return f"{name} under {measurement.engine.name} on {count}{device.name}{threads}, {measurement.date[:10]}"
 
 
-def setting(study: Study) -> Block:
+def setting(study: Study) -> Html:
     measurement, served = study.measurement, study.serving_measurement
     return say(
         f"The times in this chapter are those of {described(measurement)}.",
@@ -32,7 +32,7 @@ def setting(study: Study) -> Block:
     )
 
 
-def first_token(study: Study) -> Block:
+def first_token(study: Study) -> Html:
     data = study.first_token_times
     near = _nearest(data.dropna(subset="speedup"), study)
     suffix = f"{number(near['suffix_tokens'])}-token suffix"
@@ -69,7 +69,7 @@ def first_token(study: Study) -> Block:
     )
 
 
-def where_time_goes(study: Study) -> Block:
+def where_time_goes(study: Study) -> Html:
     output = max(1, round(study.replayed.requests["output_tokens"].mean()))
     split = summary.time_split(study.measurement, output).dropna(subset="cold_ms")
     if split.empty:
@@ -85,7 +85,7 @@ def where_time_goes(study: Study) -> Block:
     ) + figure(timing.time_split(split), split, "time-split", caption, "modelled")
 
 
-def long_outputs(study: Study) -> Block:
+def long_outputs(study: Study) -> Html:
     gains = summary.gain_by_output(study.measurement, [2**power for power in range(14)]).dropna()
     if gains.empty:
         return _NO_DECODE
@@ -105,7 +105,7 @@ def long_outputs(study: Study) -> Block:
     ) + figure(timing.gain_by_output(gains), gains, "gain-by-output", caption, "modelled")
 
 
-def fidelity(study: Study) -> Block:
+def fidelity(study: Study) -> Html:
     found = study.measurement.fidelity
     if not found:
         return missing(
@@ -124,7 +124,7 @@ def fidelity(study: Study) -> Block:
     )
 
 
-def caveats(study: Study) -> Block:
+def caveats(study: Study) -> Html:
     return notes(study.measurement.notes)
 
 

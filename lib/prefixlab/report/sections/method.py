@@ -5,23 +5,23 @@ from importlib.metadata import version
 
 import pandas as pd
 
+from prefixlab.base import units
 from prefixlab.economics.decision.assumptions import Assumptions
-from prefixlab.report import words
-from prefixlab.report.blocks import Block, bullets, download, plain, say, table
-from prefixlab.report.folder import RESULTS
+from prefixlab.report.blocks import Html, bullets, download, plain, say, table
 from prefixlab.report.results import results_json
+from prefixlab.report.run.folder import RESULTS
 from prefixlab.report.sections.mechanism import described
 from prefixlab.report.study import Study
 
 LIBRARIES = ("prefixlab", "numpy", "pandas", "scipy", "genai-prices", "papermill", "matplotlib", "seaborn")
 
 
-def scaling(study: Study) -> Block:
+def scaling(study: Study) -> Html:
     return bullets(dict.fromkeys(study.decision.notes))
 
 
-def measurements(study: Study) -> Block:
-    result = Block()
+def measurements(study: Study) -> Html:
+    result = Html()
     for measurement in dict.fromkeys([study.measurement, study.serving_measurement]):
         versions = ", ".join(f"{name} {number}" for name, number in measurement.versions.items())
         details = (measurement.method, f"Versions: {versions}." if versions else "")
@@ -29,7 +29,7 @@ def measurements(study: Study) -> Block:
     return result
 
 
-def assumptions(study: Study) -> Block:
+def assumptions(study: Study) -> Html:
     """Those that have a value."""
     rows = [
         (name, _shown(value), Assumptions.model_fields[name].description)
@@ -37,16 +37,16 @@ def assumptions(study: Study) -> Block:
         if value not in (None, {})
     ]
     data = pd.DataFrame(rows, columns=["parameter", "value", "meaning"])
-    columns = {name: (name.capitalize(), words.text) for name in data.columns}
+    columns = {name: (name.capitalize(), units.text) for name in data.columns}
     return table(data, columns, "assumptions", "Change one with --set NAME=VALUE.", "assumed")
 
 
-def inputs(study: Study) -> Block:
+def inputs(study: Study) -> Html:
     rows = [(role.replace("_", " "), origin.name, origin.sha256) for role, origin in study.origins.items()]
     data = pd.DataFrame(rows, columns=["input", "name", "sha256"])
     columns = {
-        "input": ("Input", words.text),
-        "name": ("Name", words.text),
+        "input": ("Input", units.text),
+        "name": ("Name", units.text),
         "sha256": ("SHA-256 begins", lambda digest: digest[:16]),
     }
     versions = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)

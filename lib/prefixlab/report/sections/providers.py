@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from prefixlab.base import units
+from prefixlab.base.units import duration, number, or_never, percent, times, usd
 from prefixlab.economics.break_even import break_even_table
 from prefixlab.economics.decision.sentences import long_ttl
-from prefixlab.economics.policies import LEVEL, NO_CACHE
-from prefixlab.report import words
-from prefixlab.report.blocks import Block, bullets, figure, notes, plain, say, table
+from prefixlab.economics.policies.compare import LEVEL, NO_CACHE
+from prefixlab.report.blocks import Html, bullets, figure, notes, plain, say, table
 from prefixlab.report.figures.bars import stacked_bars
 from prefixlab.report.study import Study
 from prefixlab.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY
-from prefixlab.report.words import duration, number, or_never, percent, times, usd
 
 BILL_PARTS = {
     "uncached_input_usd": ("uncached input", ORANGE),
@@ -48,7 +48,7 @@ def _advice_with_ttl(study: Study, api: str) -> str:
     return " ".join([*policy_advice(study, api), ttl]).strip()
 
 
-def bills(study: Study) -> Block:
+def bills(study: Study) -> Html:
     data, decision = study.bills, study.decision
     best = {(study.api_title(api), each.best) for api, each in decision.comparisons.items()}
     is_best = pd.Series([pair in best for pair in zip(data["api"], data["policy"], strict=True)])
@@ -65,19 +65,19 @@ def bills(study: Study) -> Block:
     return advice + figure(drawing, drawn, "bills", caption, "modelled")
 
 
-def policies(study: Study) -> Block:
+def policies(study: Study) -> Html:
     data = study.bills
     spans = [
         "" if usd(low) == usd(high) else f"{usd(low)}–{usd(high)}"
         for low, high in zip(data["low_usd"], data["high_usd"], strict=True)
     ]
     columns = {
-        "api": ("API", words.text),
-        "policy": ("Policy", words.text),
+        "api": ("API", units.text),
+        "policy": ("Policy", units.text),
         "cost_usd": ("A month", usd),
         "range": ("Range", str),
         "saved_share": ("Saved", percent),
-        "detail": ("Lifetime and breakpoints", words.text),
+        "detail": ("Lifetime and breakpoints", units.text),
     }
     caption = "Every policy on offer. A range spans the rules that the provider does not state."
     assumed = (note for each in study.decision.comparisons.values() for note in each.notes)
@@ -86,17 +86,17 @@ def policies(study: Study) -> Block:
     )
 
 
-def as_billed(study: Study) -> Block:
+def as_billed(study: Study) -> Html:
     """Only for a log that reports its reads."""
     if not study.usage or not study.usage.totals["cost_usd"] or not study.usage.totals["no_cache_usd"]:
-        return Block()
+        return Html()
     billed, uncached = study.usage.totals["cost_usd"], study.usage.totals["no_cache_usd"]
     columns = {
-        "model": ("Model", words.text),
+        "model": ("Model", units.text),
         "requests": ("Requests", number),
-        "cache_read_tokens": ("Read", words.compact),
-        "cache_write_tokens": ("Written", words.compact),
-        "output_tokens": ("Output", words.compact),
+        "cache_read_tokens": ("Read", units.compact),
+        "cache_write_tokens": ("Written", units.compact),
+        "output_tokens": ("Output", units.compact),
         "cost_usd": ("Billed", usd),
         "no_cache_usd": ("Without a cache", usd),
     }
@@ -112,9 +112,9 @@ def as_billed(study: Study) -> Block:
     )
 
 
-def break_even(study: Study) -> Block:
+def break_even(study: Study) -> Html:
     columns = {
-        "model": ("Model", words.text),
+        "model": ("Model", units.text),
         "ttl_s": ("Lifetime", lambda seconds: "no limit" if pd.isna(seconds) else duration(seconds)),
         "write_multiple": ("Write W/U", number),
         "read_multiple": ("Read R/U", number),
@@ -125,16 +125,16 @@ def break_even(study: Study) -> Block:
     return table(break_even_table(study.prices), columns, "break-even", caption, "quoted")
 
 
-def rates(study: Study) -> Block:
+def rates(study: Study) -> Html:
     data = study.prices.table()
     columns = {
-        "model": ("Model", words.text),
+        "model": ("Model", units.text),
         "input": ("Input", number),
         "cache_write": ("Write", number),
         "cache_read": ("Read", number),
         "output": ("Output", number),
         "minimum_tokens": ("Shortest prefix", number),
-        "source": ("Source", words.text),
+        "source": ("Source", units.text),
     }
     caption = f"USD per million tokens on {study.prices.as_of}, before size tiers and peak hours."
     return table(data, columns, "rates", caption, "quoted") + notes(

@@ -3,17 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from prefixlab.report import words
-from prefixlab.report.blocks import Block, Evidence, figure, missing, notes, say, table
+from prefixlab.base import units
+from prefixlab.base.units import compact, duration, number, or_dash, percent, plural, usd, when
+from prefixlab.report.blocks import Evidence, Html, figure, missing, notes, say, table
 from prefixlab.report.figures import traffic as figures
 from prefixlab.report.study import AS_REPORTED, CEILING, Study
-from prefixlab.report.words import compact, duration, number, or_dash, percent, plural, usd, when
 from prefixlab.workload.ideal import short_trace_notes
 
 TIME_BINS = 48
 
 
-def size(study: Study) -> Block:
+def size(study: Study) -> Html:
     requests, traffic = study.workload.requests, study.traffic
     tokens = requests[["input_tokens", "output_tokens"]].astype(float)
     median, total = tokens.median(), tokens.sum(min_count=1)
@@ -38,18 +38,18 @@ def size(study: Study) -> Block:
     ) + notes([] if traffic else study.replayed.notes)
 
 
-def lengths(study: Study) -> Block:
+def lengths(study: Study) -> Html:
     tokens = study.replayed.requests[["input_tokens", "output_tokens"]].astype(float)
     if (tokens.nunique() == 1).all():
-        return Block()
+        return Html()
     quantiles = tokens.quantile(np.linspace(0, 1, 101)).rename_axis("share").reset_index()
     caption = "The share of requests with at most this many tokens."
     return figure(figures.lengths(quantiles), quantiles, "lengths", caption, _evidence(study))
 
 
-def arrivals(study: Study) -> Block:
+def arrivals(study: Study) -> Html:
     if not _span_s(study) > 0 or (study.traffic and study.traffic.arrivals == "even"):
-        return Block()
+        return Html()
     times_s = study.workload.requests["time_s"].dropna()
     counts, edges_s = np.histogram(times_s - times_s.min(), TIME_BINS)
     rates = pd.DataFrame({"start_s": edges_s[:-1], "end_s": edges_s[1:]})
@@ -58,10 +58,10 @@ def arrivals(study: Study) -> Block:
     return figure(figures.arrivals(rates), rates, "arrivals", caption, _evidence(study))
 
 
-def hit_rates(study: Study) -> Block:
+def hit_rates(study: Study) -> Html:
     of_input = study.hit_rates.set_index("cache")["reads_per_input_token"]
     columns = {
-        "cache": ("Cache", words.text),
+        "cache": ("Cache", units.text),
         "hits_per_request": ("Requests with a read", or_dash(percent)),
         "reads_per_eligible_token": ("Read ÷ eligible prefix", or_dash(percent)),
         "reads_per_input_token": ("Read ÷ all input", or_dash(percent)),
@@ -81,7 +81,7 @@ def hit_rates(study: Study) -> Block:
     ) + table(study.hit_rates, columns, "hit-rates", caption, *evidence)
 
 
-def by_ttl(study: Study) -> Block:
+def by_ttl(study: Study) -> Html:
     curve = study.ttl_curve
     share = curve.set_index("ttl_s")["read_share_of_input"]
     caption = "An ideal cache whose reads renew an entry, with no minimum length and no breakpoints."
@@ -93,7 +93,7 @@ def by_ttl(study: Study) -> Block:
     ) + figure(figures.hit_rate_by_ttl(curve), curve, "hit-rate-by-ttl", caption, "modelled")
 
 
-def by_capacity(study: Study) -> Block:
+def by_capacity(study: Study) -> Html:
     curve, capacity = study.capacity_curve, study.gpu_cache_tokens
     tokens, share = curve["capacity_tokens"], curve["read_share_of_input"]
     enough = tokens[share >= 0.95 * share.max()].iloc[0]
@@ -113,13 +113,13 @@ def by_capacity(study: Study) -> Block:
     ) + figure(drawing, curve, "hit-rate-by-capacity", caption, "modelled")
 
 
-def misses(study: Study) -> Block:
+def misses(study: Study) -> Html:
     reasons = study.usage.miss_reasons if study.usage else {}
     counted = [f"{reason} ({number(count)})" for reason, count in reasons.items()]
     reported = (
-        say(f"The provider's own reasons: {words.listing(counted)}.", evidence="measured")
+        say(f"The provider's own reasons: {units.listing(counted)}.", evidence="measured")
         if counted
-        else Block()
+        else Html()
     )
     if (diagnosis := study.diagnosis) is None:
         return reported + missing(
@@ -133,13 +133,13 @@ def misses(study: Study) -> Block:
         fixes = diagnosis.fixes
         fixes["lost_usd_per_month"] = fixes["lost_usd"] * study.decision.scaling.factor
         columns = {
-            "cause": ("Cause", words.text),
-            "path": ("Where", words.text),
-            "fix": ("Fix", words.text),
+            "cause": ("Cause", units.text),
+            "path": ("Where", units.text),
+            "fix": ("Fix", units.text),
             "requests": ("Requests", number),
             "lost_usd_per_month": ("Lost a month", usd),
         }
-        found += table(fixes, columns, "fixes", "Causes, the dearest first.", "modelled")
+        found += table(fixes, columns, "fixes", "Causes, the most expensive first.", "modelled")
     return reported + found + notes(diagnosis.notes)
 
 

@@ -2,18 +2,18 @@
 
 import pandas as pd
 
-from prefixlab.measure.trial_results import QUESTIONS
-from prefixlab.report import words
-from prefixlab.report.blocks import Block, bullets, download, figure, missing, notes, say, table, to_csv
+from prefixlab.base import units
+from prefixlab.base.units import ms, number, percent, plural, usd, when
+from prefixlab.measure.trial_results import Trial
+from prefixlab.report.blocks import Html, bullets, download, figure, missing, notes, say, table, to_csv
 from prefixlab.report.figures.timing import distributions
 from prefixlab.report.study import Study
-from prefixlab.report.words import ms, number, percent, plural, usd, when
 
 TOLERANCE = 0.1  # between the expected and the observed share of hits
 _UNFINISHED = "The run was interrupted, so some of its requests are missing."
 
 
-def reuse(study: Study) -> Block:
+def reuse(study: Study) -> Html:
     if (run := study.trials) is None:
         return missing(
             "No trials were supplied, so the hit rates in this report have not been tested on a server.",
@@ -26,10 +26,10 @@ def reuse(study: Study) -> Block:
     remarks = {
         f"Off by more than {percent(TOLERANCE)}": surprises,
         "Neither counts nor times showed whether these hit": list(cases["case"][gaps.isna()]),
-        "Not run": [trial for trial in QUESTIONS if trial not in set(cases["trial"])],
+        "Not run": [trial for trial in Trial if trial not in set(cases["trial"])],
     }
     columns = {
-        "case": ("Trial", words.text),
+        "case": ("Trial", units.text),
         "requests": ("Requests", number),
         "expected_hit_share": ("Hits expected", percent),
         "observed_hit_share": ("Hits observed", percent),
@@ -53,17 +53,17 @@ def reuse(study: Study) -> Block:
     )
 
 
-def by_class(study: Study) -> Block:
+def by_class(study: Study) -> Html:
     """The first four trials, which every task goes through."""
     if (run := study.trials) is None:
-        return Block()
-    basic, classes = list(QUESTIONS)[:4], run.summary()
+        return Html()
+    basic, classes = list(Trial)[:4], run.summary()
     samples = run.rows.loc[run.rows["trial"].isin(basic), ["trial", "task_class", "ttft_ms"]].dropna()
     if samples.empty:
-        return Block()
+        return Html()
     columns = {
-        "trial": ("Trial", words.text),
-        "task_class": ("Class", words.text),
+        "trial": ("Trial", units.text),
+        "task_class": ("Class", units.text),
         "observed_hit_share": ("Hits", percent),
         "ttft_p50_ms": ("First token p50", ms),
         "ttft_p95_ms": ("First token p95", ms),
@@ -84,7 +84,7 @@ def by_class(study: Study) -> Block:
     )
 
 
-def isolation(study: Study) -> Block:
+def isolation(study: Study) -> Html:
     if (audit := study.audit) is None:
         return missing(
             "No audit was supplied, so nothing in this run shows that tenants are isolated.",
@@ -92,7 +92,7 @@ def isolation(study: Study) -> Block:
             "prefixlab audit --out audit.json\nprefixlab report RUN/params.yaml --set audit=audit.json",
         )
     columns = {
-        "group": ("Prefix first sent by", words.text),
+        "group": ("Prefix first sent by", units.text),
         "samples": ("Samples", number),
         "p50_ms": ("Median", ms),
         "miss_p50_ms": ("Median of a miss", ms),
@@ -102,7 +102,7 @@ def isolation(study: Study) -> Block:
     }
     verdict, _, reasons = audit.conclusion.partition(". ")
     samples = audit.samples[["group", "time_ms"]].dropna().sort_values("group", kind="stable")
-    spread = Block()
+    spread = Html()
     if len(samples):
         drawing = distributions(samples, "group", "time_ms", "Time to first token")
         spread = figure(drawing, samples, "audit-times", "Every timed request of the audit.", "measured")

@@ -5,8 +5,8 @@ from typing import Any
 
 import orjson
 
-from prefixlab.records.errors import InputError
-from prefixlab.workload.prompts.blocks import (
+from prefixlab.base.errors import InputError
+from prefixlab.workload.prompts.prompt import (
     BYTES_PER_TOKEN,
     FLAT,
     FRAMING_BYTES,

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from itertools import groupby
 
-from prefixlab.workload.prompts.blocks import (
+from prefixlab.workload.prompts.overlap import Overlap, common_suffix_length, measure_overlap
+from prefixlab.workload.prompts.prompt import (
     FLAT,
     INSTRUCTION_ROLES,
     SETTING,
@@ -14,7 +15,6 @@ from prefixlab.workload.prompts.blocks import (
     byte_length,
     common_prefix_length,
 )
-from prefixlab.workload.prompts.overlap import Overlap, common_suffix_length, measure_overlap
 
 _NEARBY_CHARS = 120
 _SMALL_EDIT_WORDS = 3

@@ -7,11 +7,11 @@ from typing import Any
 
 import orjson
 
-from prefixlab.records.errors import InputError
-from prefixlab.workload.prompts.blocks import SETTING, Block, Prompt, Turn, byte_length, estimate_tokens
+from prefixlab.base.errors import InputError
+from prefixlab.workload.files.log_records import LogRecord
+from prefixlab.workload.files.times import to_seconds
 from prefixlab.workload.prompts.bodies import flat_block, parse_body, parse_messages, setting_block
-from prefixlab.workload.readers.records import Record
-from prefixlab.workload.readers.times import to_seconds
+from prefixlab.workload.prompts.prompt import SETTING, Block, Prompt, Turn, byte_length, estimate_tokens
 
 PROMPT_FORMATS = (
     "anthropic_messages_request",
@@ -56,7 +56,7 @@ def recognise_prompt_format(value: Any) -> str | None:
     return "flat_prompt" if any(isinstance(body.get(key), str) for key in _FLAT_KEYS) else None
 
 
-def read_prompts(records: Iterable[Record], format: str | None = None) -> list[Prompt]:
+def read_prompts(records: Iterable[LogRecord], format: str | None = None) -> list[Prompt]:
     """The requests, in the order logged. Without `format`, each record shows its own."""
     prompts: list[Prompt] = []
     seen: dict[Block, Block] = {}  # every turn repeats its history, which is held only once
@@ -75,7 +75,7 @@ def read_prompts(records: Iterable[Record], format: str | None = None) -> list[P
     return prompts
 
 
-def _gather_messages(records: Iterable[Record]) -> Iterator[Record]:
+def _gather_messages(records: Iterable[LogRecord]) -> Iterator[LogRecord]:
     """A file that is itself a list of messages is one transcript."""
     for (_, are_messages), group in groupby(records, lambda record: (record.path, _is_message(record.value))):
         if are_messages:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prefixlab.workload.prompts.blocks import Block, byte_length, common_prefix_length
+from prefixlab.workload.prompts.prompt import Block, byte_length, common_prefix_length
 
 MIN_PASSAGE_BYTES = 200  # unrelated texts share shorter runs by chance
 MIN_TELLING_CHARS = 24  # a shorter line does not show where a text came from

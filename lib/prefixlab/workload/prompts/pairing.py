@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from prefixlab.workload.prompts.blocks import Prompt
 from prefixlab.workload.prompts.divergence import Divergence, count_answers, find_divergence
 from prefixlab.workload.prompts.overlap import MIN_TELLING_CHARS, split_pieces
-from prefixlab.workload.prompts.tree import Node, arrival_order
+from prefixlab.workload.prompts.prompt import Prompt
+from prefixlab.workload.prompts.tree import TextNode, arrival_order
 
 _AS_GOOD_BYTES = 64  # two random ids that happen to start alike do not make their prompts closer
 
@@ -20,7 +20,7 @@ class Pair(NamedTuple):
     divergence: Divergence | None  # None: this prompt repeats or continues the earlier one
 
 
-def pair_prompts(prompts: list[Prompt], block_ends: list[list[Node]]) -> Iterator[Pair]:
+def pair_prompts(prompts: list[Prompt], block_ends: list[list[TextNode]]) -> Iterator[Pair]:
     """A Pair for every prompt, in order of arrival. Tenants are never compared with one another."""
     histories: dict[str | None, _History] = defaultdict(lambda: _History(prompts, block_ends))
     for index in arrival_order(prompts):
@@ -30,12 +30,12 @@ def pair_prompts(prompts: list[Prompt], block_ends: list[list[Node]]) -> Iterato
 class _History:
     """One tenant's prompts so far, looked up by prefix, by conversation and by content."""
 
-    def __init__(self, prompts: list[Prompt], block_ends: list[list[Node]]) -> None:
+    def __init__(self, prompts: list[Prompt], block_ends: list[list[TextNode]]) -> None:
         self._prompts = prompts
         self._block_ends = block_ends
         self._arrival: dict[int, int] = {}
-        self._last_through: dict[Node, int] = {}
-        self._last_ending_at: dict[Node, int] = {}
+        self._last_through: dict[TextNode, int] = {}
+        self._last_ending_at: dict[TextNode, int] = {}
         self._last_in_conversation: dict[str | None, int] = {}  # under None, the last of all
         self._last_holding: dict[str, int] = {}  # by a block's text, or a line of it
 
@@ -73,7 +73,7 @@ class _History:
             texts.append(block.text)
         return [text for text in texts if len(text) >= MIN_TELLING_CHARS]
 
-    def _continued(self, index: int, match: Node, path: list[Node]) -> int | None:
+    def _continued(self, index: int, match: TextNode, path: list[TextNode]) -> int | None:
         """The earlier prompt to which this one only adds, if there is one."""
         prompt, ends = self._prompts[index], self._block_ends[index]
         if prompt.conversation is not None and prompt.conversation in self._last_in_conversation:
@@ -88,7 +88,7 @@ class _History:
                 return self._last_ending_at[ends[position]] if is_next_turn else None
         return None
 
-    def _closest(self, index: int, match: Node, new_texts: list[str]) -> Pair:
+    def _closest(self, index: int, match: TextNode, new_texts: list[str]) -> Pair:
         """The longest prefix is not enough: after a clock in the first line, all prompts tie."""
         prompt = self._prompts[index]
         nearest = self._last_through[match]

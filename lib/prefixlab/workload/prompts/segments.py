@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 
 MIN_KEY_BYTES = 16
 

@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from prefixlab.records.workload import NO_NODE, PrefixTree, Workload
-from prefixlab.workload.prompts.blocks import (
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.records.workload import Workload
+from prefixlab.workload.files.log_records import LogRecord
+from prefixlab.workload.files.times import is_wall_clock
+from prefixlab.workload.prompts.formats import read_prompts, recognise_prompt_format
+from prefixlab.workload.prompts.prompt import (
     BYTES_PER_TOKEN,
     FLAT,
     FRAMING_BYTES,
@@ -18,39 +22,36 @@ from prefixlab.workload.prompts.blocks import (
     common_prefix_length,
     estimate_tokens,
 )
-from prefixlab.workload.prompts.formats import read_prompts, recognise_prompt_format
-from prefixlab.workload.readers.records import Record
-from prefixlab.workload.readers.times import is_wall_clock
 
 
 @dataclass(slots=True, eq=False)
-class Node:
+class TextNode:
     """A run of text that every prompt passing through it has in the same place."""
 
-    parent: "Node | None"
+    parent: "TextNode | None"
     end: int  # bytes from the start of the prompt
     text: str = ""
     # Under its first character, a child that holds text. Under a tuple, one that matches only whole.
-    children: dict[Any, "Node"] = field(default_factory=dict)
+    children: dict[Any, "TextNode"] = field(default_factory=dict)
 
     @property
     def tokens(self) -> int:
         return estimate_tokens(self.end)
 
-    def to_root(self) -> Iterator["Node"]:
-        node: Node | None = self
+    def to_root(self) -> Iterator["TextNode"]:
+        node: TextNode | None = self
         while node is not None:
             yield node
             node = node.parent
 
 
-def grow_tree(prompts: list[Prompt]) -> list[list[Node]]:
+def grow_tree(prompts: list[Prompt]) -> list[list[TextNode]]:
     """For each prompt, the node at which each of its blocks ends."""
-    roots: dict[str | None, Node] = {}
-    known: dict[tuple[Node, str, str], Node] = {}  # a block seen here before needs no comparing
+    roots: dict[str | None, TextNode] = {}
+    known: dict[tuple[TextNode, str, str], TextNode] = {}  # a block seen here before needs no comparing
     block_ends = []
     for prompt in prompts:
-        node = roots.setdefault(prompt.tenant, Node(None, 0))
+        node = roots.setdefault(prompt.tenant, TextNode(None, 0))
         ends = []
         for block in prompt.blocks:
             key = (node, block.role, block.text)
@@ -62,7 +63,7 @@ def grow_tree(prompts: list[Prompt]) -> list[list[Node]]:
     return block_ends
 
 
-def _follow_block(node: Node, block: Block) -> Node:
+def _follow_block(node: TextNode, block: Block) -> TextNode:
     if block.opaque:
         return _follow_whole(node, (block.role, block.text), block.size)
     node = _follow_text(_follow_whole(node, (block.role,), 0), block.text)
@@ -70,11 +71,11 @@ def _follow_block(node: Node, block: Block) -> Node:
     return node if block.role == FLAT else _follow_whole(node, (), FRAMING_BYTES)
 
 
-def _follow_whole(node: Node, key: tuple[str, ...], size: int) -> Node:
-    return node.children.setdefault(key, Node(node, node.end + size))
+def _follow_whole(node: TextNode, key: tuple[str, ...], size: int) -> TextNode:
+    return node.children.setdefault(key, TextNode(node, node.end + size))
 
 
-def _follow_text(node: Node, text: str) -> Node:
+def _follow_text(node: TextNode, text: str) -> TextNode:
     position = 0
     while position < len(text):
         child = node.children.get(text[position])
@@ -86,12 +87,12 @@ def _follow_text(node: Node, text: str) -> Node:
     return node
 
 
-def _attach(parent: Node, text: str) -> Node:
-    child = parent.children[text[0]] = Node(parent, parent.end + byte_length(text), text)
+def _attach(parent: TextNode, text: str) -> TextNode:
+    child = parent.children[text[0]] = TextNode(parent, parent.end + byte_length(text), text)
     return child
 
 
-def _split(parent: Node, child: Node, length: int) -> Node:
+def _split(parent: TextNode, child: TextNode, length: int) -> TextNode:
     """The new node takes the start of the run, so prompts that end at `child` still do."""
     start = _attach(parent, child.text[:length])
     child.parent, child.text = start, child.text[length:]
@@ -100,12 +101,12 @@ def _split(parent: Node, child: Node, length: int) -> Node:
 
 
 def workload_from_prompt_records(
-    records: Iterable[Record], *, name: str, format: str | None = None
+    records: Iterable[LogRecord], *, name: str, format: str | None = None
 ) -> Workload:
     """Request bodies, transcripts or flat prompts as a Workload, which holds none of their text."""
     formats: set[str | None] = set()
 
-    def noting_formats() -> Iterator[Record]:
+    def noting_formats() -> Iterator[LogRecord]:
         for record in records:
             formats.add(format or recognise_prompt_format(record.value))
             yield record
@@ -146,10 +147,10 @@ def arrival_order(prompts: list[Prompt]) -> list[int]:
     return np.argsort(times_s.to_numpy(), kind="stable").tolist()
 
 
-def _conversations(prompts: list[Prompt], block_ends: list[list[Node]]) -> list[str]:
+def _conversations(prompts: list[Prompt], block_ends: list[list[TextNode]]) -> list[str]:
     """Where the log names none, a prompt that extends an earlier one continues its conversation."""
     names = [""] * len(prompts)
-    waiting_at: dict[Node, str] = {}
+    waiting_at: dict[TextNode, str] = {}
     for index in arrival_order(prompts):
         end = block_ends[index][-1]
         name = prompts[index].conversation
@@ -160,7 +161,9 @@ def _conversations(prompts: list[Prompt], block_ends: list[list[Node]]) -> list[
     return names
 
 
-def _count_tokens(prompts: list[Prompt], block_ends: list[list[Node]]) -> tuple[PrefixTree, dict[Node, int]]:
+def _count_tokens(
+    prompts: list[Prompt], block_ends: list[list[TextNode]]
+) -> tuple[PrefixTree, dict[TextNode, int]]:
     """The tree in tokens, and each node's number in it. Only nodes that mean something are kept."""
     message_ends = {
         end
@@ -172,7 +175,7 @@ def _count_tokens(prompts: list[Prompt], block_ends: list[list[Node]]) -> tuple[
     parent: list[int] = []
     tokens: list[int] = []
     ends_message: list[bool] = []
-    number_of: dict[Node, int] = {}
+    number_of: dict[TextNode, int] = {}
     roots = dict.fromkeys(ends[0] for ends in block_ends)
     unvisited = [(root, NO_NODE, 0) for root in roots]  # with the last node kept above it, and its end
     while unvisited:

@@ -2,11 +2,11 @@
 
 from itertools import chain
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 from prefixlab.records.workload import Workload
+from prefixlab.workload.files.log_records import Paths, as_paths
 from prefixlab.workload.readers.block_traces import TRACE_READERS
 from prefixlab.workload.readers.recognition import choose_files, format_named, kind_of, records_of
-from prefixlab.workload.readers.records import Paths, as_paths
 from prefixlab.workload.readers.usage.producers import USAGE_FORMATS
 from prefixlab.workload.readers.usage.table import read_usage
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from prefixlab.records.errors import InputError
+from prefixlab.base.errors import InputError
 from prefixlab.records.workload import REQUEST_COLUMNS, Workload
+from prefixlab.workload.files.columns import Columns, refuse, row_error
+from prefixlab.workload.files.log_records import LogRecord
+from prefixlab.workload.files.times import is_wall_clock
 from prefixlab.workload.readers.block_tree import ID_BYTES, BlockTreeBuilder
-from prefixlab.workload.readers.columns import Columns, refuse, row_error
-from prefixlab.workload.readers.records import Record
-from prefixlab.workload.readers.times import is_wall_clock
 
 MAX_CONVERSATION_BLOCKS = 2**25  # once `hash_runs` are expanded; 256 MiB of ids
 
@@ -51,7 +51,7 @@ def trace_format(value: Any) -> str | None:
     return None
 
 
-def read_mooncake(records: Iterable[Record]) -> Workload:
+def read_mooncake(records: Iterable[LogRecord]) -> Workload:
     """One request a record. Ids hold throughout a file, and a short last block may have one too."""
     columns = Columns(_MOONCAKE_FIELDS)
     prompts = []
@@ -81,7 +81,7 @@ def read_mooncake(records: Iterable[Record]) -> Workload:
     return workload
 
 
-def read_kv_cache_tester(records: Iterable[Record]) -> Workload:
+def read_kv_cache_tester(records: Iterable[LogRecord]) -> Workload:
     """One conversation a record, with its sub-agents. Only full blocks have ids."""
     columns = Columns(_TESTER_FIELDS)
     builder = BlockTreeBuilder()
@@ -127,7 +127,7 @@ TRACE_READERS = {"mooncake": read_mooncake, "kv_cache_tester": read_kv_cache_tes
 
 
 def _requests_of(
-    record: Record, agent: dict[str, Any], name: str, parent: str | None, start_s: float
+    record: LogRecord, agent: dict[str, Any], name: str, parent: str | None, start_s: float
 ) -> Iterator[dict[str, Any]]:
     """An agent's requests and its sub-agents', whose times count from their own start."""
     if not isinstance(agent.get("requests"), list):
@@ -144,7 +144,7 @@ def _requests_of(
             raise record.error(f"request {index} of {name} needs its count of input tokens, in.")
 
 
-def _tester_prompt(record: Record, request: dict[str, Any], block_tokens: int) -> bytes:
+def _tester_prompt(record: LogRecord, request: dict[str, Any], block_tokens: int) -> bytes:
     blocks = request["in"] // block_tokens
     if "hash_runs" in request:
         prompt = _expanded_runs(record, request["hash_runs"], at_most=blocks + 1)
@@ -158,7 +158,7 @@ def _tester_prompt(record: Record, request: dict[str, Any], block_tokens: int) -
     return prompt[: blocks * ID_BYTES]
 
 
-def _packed_ids(record: Record, ids: Any) -> bytes:
+def _packed_ids(record: LogRecord, ids: Any) -> bytes:
     if not isinstance(ids, list):
         raise record.error("hash_ids must be a list, with one id for each block of equal size.")
     try:
@@ -175,7 +175,7 @@ def _packed_id(block: Any) -> bytes:
     return blake2b(str(block).encode(), digest_size=ID_BYTES).digest()
 
 
-def _expanded_runs(record: Record, runs: Any, at_most: int) -> bytes:
+def _expanded_runs(record: LogRecord, runs: Any, at_most: int) -> bytes:
     """[[7, 3], [20, 1]] stands for the ids 7, 8, 9 and 20."""
     try:
         first, count = np.array(runs, dtype=np.int64).reshape(-1, 2).T

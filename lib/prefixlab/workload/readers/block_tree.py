@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from prefixlab.records.workload import NO_NODE, PrefixTree
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
 
 ID_BYTES = 8
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from prefixlab.records.errors import InputError, suggest
-from prefixlab.records.streams import open_bytes
+from prefixlab.base.errors import InputError, suggest
+from prefixlab.base.files import open_bytes
+from prefixlab.workload.files.log_records import LogRecord, list_files, looks_like_json, read_records
 from prefixlab.workload.readers.block_traces import TRACE_READERS, trace_format
-from prefixlab.workload.readers.records import Record, list_files, looks_like_json, read_records
 from prefixlab.workload.readers.spreadsheets import find_header, read_rows
 from prefixlab.workload.readers.usage.producers import USAGE_FORMATS
 from prefixlab.workload.readers.usage.table import usage_format
@@ -60,7 +60,7 @@ def choose_files(given: list[Path], forced: str | None, notes: list[str]) -> dic
     return {path: chosen[path] for path in is_named if path in chosen}
 
 
-def records_of(path: Path, notes: list[str]) -> Iterator[Record]:
+def records_of(path: Path, notes: list[str]) -> Iterator[LogRecord]:
     if not _is_json(path) and (header := find_header(path)):
         return read_rows(path, header, notes)
     return read_records(path, notes)

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from prefixlab.records.errors import suggest
-from prefixlab.records.streams import open_bytes
-from prefixlab.workload.readers.columns import is_number, shown
-from prefixlab.workload.readers.records import MAX_RECORD_BYTES, TOO_LONG, Record
+from prefixlab.base.errors import suggest
+from prefixlab.base.files import open_bytes
+from prefixlab.workload.files.columns import is_number, shown
+from prefixlab.workload.files.log_records import MAX_RECORD_BYTES, TOO_LONG, LogRecord
 from prefixlab.workload.readers.usage.producers import TABLE
 
 HEADER_WITHIN_LINES = 50
@@ -54,9 +54,9 @@ def find_header(path: Path) -> Header | None:
     return None
 
 
-def read_rows(path: Path, header: Header, notes: list[str]) -> Iterator[Record]:
+def read_rows(path: Path, header: Header, notes: list[str]) -> Iterator[LogRecord]:
     """Rows as objects, with our names for the columns, plain numbers, and None for empty cells."""
-    _check_names(Record(path, header.line, None), header.names, notes)
+    _check_names(LogRecord(path, header.line, None), header.names, notes)
     decimal_mark = cache(partial(_decimal_mark, path, header))  # a second pass, which few files need
     numeric = [name for name in header.names if name in _NUMERIC]
     times = [name for name in header.names if name in _TIMES - {"time_s"}]
@@ -77,7 +77,7 @@ def read_rows(path: Path, header: Header, notes: list[str]) -> Iterator[Record]:
         )
 
 
-def _rows_of_text(path: Path, header: Header, notes: list[str]) -> Iterator[Record]:
+def _rows_of_text(path: Path, header: Header, notes: list[str]) -> Iterator[LogRecord]:
     known = [(index, name) for index, name in enumerate(header.names) if name in _FIELD_OF]
     counts = [name for _, name in known if name in _COUNTS]
     without_counts = 0
@@ -89,7 +89,7 @@ def _rows_of_text(path: Path, header: Header, notes: list[str]) -> Iterator[Reco
         elif next(filter(None, cells)).rstrip(":").lower() in _TOTALS:
             notes.append(f"Line {line} of {path.name} is a total and was left out.")
         elif texts[0][0].isdigit() or _names(cells)[: len(header.names)] != header.names:
-            yield Record(path, line, row)  # anything but the header again, where two exports were joined
+            yield LogRecord(path, line, row)  # anything but the header again, where two exports were joined
     if without_counts:
         notes.append(f"Rows of {path.name} left out because they have no token counts: {without_counts:,}.")
 
@@ -107,18 +107,20 @@ def _cells(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
                 problem = (
                     f"there are more cells than columns. Quote any cell with {header.separator!r} in it."
                 )
-                raise Record(path, line, None).error(problem)
+                raise LogRecord(path, line, None).error(problem)
             yield line, cells
             line = header.line + reader.line_num + 1
     except csv.Error as error:
-        raise Record(path, line, None).error(f"this is not valid CSV ({error}). Check its quotes.") from None
+        raise LogRecord(path, line, None).error(
+            f"this is not valid CSV ({error}). Check its quotes."
+        ) from None
 
 
 def _lines(path: Path) -> Iterator[str]:
     with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding="utf-8") as text:
         for number, line in enumerate(iter(partial(text.readline, MAX_RECORD_BYTES), ""), start=1):
             if len(line) == MAX_RECORD_BYTES:
-                raise Record(path, number, None).error(TOO_LONG)
+                raise LogRecord(path, number, None).error(TOO_LONG)
             yield line
 
 
@@ -131,7 +133,7 @@ def _names(headings: list[str]) -> list[str]:
     return [f"{name}_tokens" if f"{name}_tokens" in free else name for name in names]
 
 
-def _check_names(header: Record, names: list[str], notes: list[str]) -> None:
+def _check_names(header: LogRecord, names: list[str], notes: list[str]) -> None:
     for name in names:
         if name in _FIELD_OF and names.count(name) > 1:
             raise header.error(f"there are two columns called {name}. Remove or rename one.")
@@ -177,7 +179,7 @@ def _decimal_mark(path: Path, header: Header) -> str | None:
     return "." if header.separator == "," else None
 
 
-def _number(record: Record, name: str, decimal_mark: Callable[[], str | None]) -> float | str:
+def _number(record: LogRecord, name: str, decimal_mark: Callable[[], str | None]) -> float | str:
     """What is no number stays text: a date, or a bad value that `Columns` will refuse."""
     text = record.value[name]
     if text.isdecimal() and len(text) < 20:

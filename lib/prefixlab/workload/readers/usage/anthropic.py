@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from prefixlab.workload.readers.records import Record
+from prefixlab.workload.files.log_records import LogRecord
 from prefixlab.workload.readers.usage.producers import CLAUDE_CODE
 from prefixlab.workload.readers.usage.response import Object, Response, as_objects
 
 _BILLED_APART = ("compaction", "advisor_message")
 
 
-def claude_code_reply(record: Record, line: Object) -> Response | None:
+def claude_code_reply(record: LogRecord, line: Object) -> Response | None:
     """One of the several lines that Claude Code writes for a reply, unless it made the reply up itself."""
     message = line["message"]
     if type(message.get("usage")) is not dict or message.get("model") == "<synthetic>":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prefixlab.workload.readers.records import Record
+from prefixlab.workload.files.log_records import LogRecord
 from prefixlab.workload.readers.usage.producers import CODEX
 from prefixlab.workload.readers.usage.response import Object, Response, as_object
 
@@ -15,7 +15,7 @@ class CodexLog:
     def __init__(self) -> None:
         self._open({})
 
-    def read(self, record: Record, line: Object) -> Iterator[Response]:
+    def read(self, record: LogRecord, line: Object) -> Iterator[Response]:
         payload = line["payload"]
         if line["type"] == "session_meta":
             # A fork starts with a copy of its parent's log, whose header opens no new session.
@@ -44,7 +44,7 @@ class CodexLog:
         self._counted: set[str] = set()
         self._by_id: list[Response] = []
 
-    def _token_count(self, record: Record, line: Object) -> Iterator[Response]:
+    def _token_count(self, record: LogRecord, line: Object) -> Iterator[Response]:
         info = as_object(line["payload"].get("info"))
         totals = as_object(info.get("total_token_usage"))
         if totals and totals != self._totals:
@@ -54,7 +54,7 @@ class CodexLog:
             # A fork's copy has the same totals as the original, so they serve as the response's id.
             yield self._response(record, line, _fingerprint(totals), usage)
 
-    def _response(self, record: Record, line: Object, response_id: object, usage: Object) -> Response:
+    def _response(self, record: LogRecord, line: Object, response_id: object, usage: Object) -> Response:
         body = self._labels | {"timestamp": line.get("timestamp"), "id": response_id, "usage": usage}
         return Response(CODEX, record, body)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from prefixlab.workload.readers.records import Record
+from prefixlab.workload.files.log_records import LogRecord
 from prefixlab.workload.readers.usage import anthropic, codex, producers, spans, streams
 from prefixlab.workload.readers.usage.response import Object, Response, as_object, as_objects
 
@@ -29,7 +29,7 @@ class ResponseFinder:
         self._gemini = streams.GeminiChunks()
         self._codex = codex.CodexLog()
 
-    def find(self, records: Iterable[Record]) -> Iterator[Response]:
+    def find(self, records: Iterable[LogRecord]) -> Iterator[Response]:
         path = None
         for record in records:
             if record.path is not path:
@@ -41,7 +41,7 @@ class ResponseFinder:
     def _end_file(self) -> Iterable[Response]:
         return [*_with_details(self._anthropic.close()), *self._gemini.close(), *self._codex.close()]
 
-    def _find_in(self, record: Record, value: Any) -> Iterable[Response]:
+    def _find_in(self, record: LogRecord, value: Any) -> Iterable[Response]:
         if type(value) is not dict:
             return [found for item in as_objects(value) for found in self._find_in(record, item)]
         kind = value.get("type")
@@ -73,7 +73,7 @@ class ResponseFinder:
             self.remarks["Records left out because their usage is in no known format"] += 1
         return self._open_envelope(record, value)
 
-    def _open_envelope(self, record: Record, envelope: Object) -> Iterator[Response]:
+    def _open_envelope(self, record: LogRecord, envelope: Object) -> Iterator[Response]:
         labels = {key: envelope[key] for key in _INHERITED if key in envelope}
         if "custom_id" in envelope:  # a result of a Batch API, whatever tier the response names
             labels["batch_tier"] = "batch"
@@ -85,7 +85,7 @@ class ResponseFinder:
                 known = {name: value for name, value in item.items() if value is not None}
                 yield from self._find_in(record, labels | known)
 
-    def _spend_log_row(self, record: Record, row: Object) -> Iterator[Response]:
+    def _spend_log_row(self, record: LogRecord, row: Object) -> Iterator[Response]:
         if str(row.get("cache_hit")).lower() == "true":
             self.remarks["Requests left out because LiteLLM's own response cache answered them"] += 1
             return
@@ -96,7 +96,7 @@ class ResponseFinder:
                 raise record.error("metadata is not valid JSON. Export the spend log again.") from None
         yield Response(producers.LITELLM, record, row)
 
-    def _spans(self, record: Record, value: Object) -> Iterator[Response]:
+    def _spans(self, record: LogRecord, value: Object) -> Iterator[Response]:
         for attributes in spans.spans_with_usage(value):
             if spans.is_summary(attributes):
                 self.remarks["Agent and tool spans left out because they only add up their calls"] += 1
@@ -108,7 +108,7 @@ def _is_spend_log_row(row: Object) -> bool:
     return ("startTime" in row or "cache_hit" in row) and ("call_type" in row or "spend" in row)
 
 
-def _flat_row(record: Record, row: Object) -> Iterable[Response]:
+def _flat_row(record: LogRecord, row: Object) -> Iterable[Response]:
     """A row of a table, or a usage object that was logged without its response."""
     if not _BARE_USAGE.isdisjoint(row) and (form := producers.marked_format({"usage": row})):
         return _with_details([Response(form, record, row | {"usage": row})])

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from prefixlab.workload.readers.records import Record
+from prefixlab.workload.files.log_records import LogRecord
 from prefixlab.workload.readers.usage.producers import UsageFormat
 
 Object = dict[str, Any]
@@ -10,7 +10,7 @@ Object = dict[str, Any]
 
 class Response(NamedTuple):
     format: UsageFormat
-    record: Record
+    record: LogRecord
     body: Object  # what the format's paths lead into
 
 

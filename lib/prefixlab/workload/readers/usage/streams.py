@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from prefixlab.workload.readers.records import Record
+from prefixlab.workload.files.log_records import LogRecord
 from prefixlab.workload.readers.usage.producers import ANTHROPIC_MESSAGES
 from prefixlab.workload.readers.usage.response import Object, Response, as_object, as_objects
 
@@ -18,7 +18,7 @@ class AnthropicStreams:
         self._open: dict[str, Response] = {}
         self._without_delta: set[str] = set()
 
-    def read(self, record: Record, event: Object) -> Iterator[Response]:
+    def read(self, record: LogRecord, event: Object) -> Iterator[Response]:
         name = str(event.get("stream"))
         if event["type"] == "message_start":
             if name in self._open:

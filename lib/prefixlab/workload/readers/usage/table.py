@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from prefixlab.records.workload import REQUEST_COLUMNS, Workload
-from prefixlab.workload.readers.columns import Columns, refuse, row_error, shown
-from prefixlab.workload.readers.records import Record
-from prefixlab.workload.readers.times import day_comes_first, is_wall_clock, to_seconds
+from prefixlab.workload.files.columns import Columns, refuse, row_error, shown
+from prefixlab.workload.files.log_records import LogRecord
+from prefixlab.workload.files.times import day_comes_first, is_wall_clock, to_seconds
 from prefixlab.workload.readers.usage import producers
 from prefixlab.workload.readers.usage.finder import ResponseFinder
 from prefixlab.workload.readers.usage.producers import UsageFormat
@@ -20,11 +20,11 @@ _ORIGIN = ["time_s", "conversation", "parent_conversation"]
 _ORDINARY = ("", "standard", "default", "auto", "global", "not_available")
 
 
-def usage_format(record: Record) -> str | None:
+def usage_format(record: LogRecord) -> str | None:
     return next((form.name for form, _, _ in ResponseFinder().find([record])), None)
 
 
-def read_usage(records: Iterable[Record], forced: UsageFormat | None = None) -> Workload:
+def read_usage(records: Iterable[LogRecord], forced: UsageFormat | None = None) -> Workload:
     """Formats may be mixed, unless `forced` names the one that every response has."""
     finder = ResponseFinder()
     collected: dict[UsageFormat, Columns] = {}
@@ -56,7 +56,7 @@ def read_usage(records: Iterable[Record], forced: UsageFormat | None = None) -> 
     )
 
 
-def _overridden(found: UsageFormat, forced: UsageFormat, record: Record) -> UsageFormat:
+def _overridden(found: UsageFormat, forced: UsageFormat, record: LogRecord) -> UsageFormat:
     """Only these two can be taken for each other, since both write usage.input_tokens."""
     if {found, forced} != {producers.ANTHROPIC_MESSAGES, producers.OPENAI_RESPONSES}:
         raise record.error(

@@ -1,0 +1,1 @@
+"""Helpers that know nothing about caches: errors, files, tables, and numbers as typed and as shown."""

@@ -1,0 +1,30 @@
+"""DataFrames whose columns are declared."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from prefixlab.base.errors import InputError
+
+
+def typed_table(table: pd.DataFrame, dtypes: Mapping[str, Any]) -> pd.DataFrame:
+    """`table` with exactly the columns of `dtypes`. Those it lacks are unknown, which is not zero."""
+    if extra := [name for name in table.columns if name not in dtypes]:
+        raise InputError(f"Unknown columns {extra}. Choose from: {', '.join(dtypes)}.")
+    index = pd.RangeIndex(len(table))
+    return pd.DataFrame(
+        {
+            name: pd.Series(table[name].array if name in table else None, index=index, dtype=dtype)
+            for name, dtype in dtypes.items()
+        }
+    )
+
+
+def table_to_json(table: pd.DataFrame) -> dict[str, list[Any]]:
+    """Columns as lists, with None for unknown. Wholly unknown columns are left out."""
+    return {
+        str(name): column.astype(object).where(column.notna(), None).tolist()
+        for name, column in table.items()
+        if column.notna().any()
+    }

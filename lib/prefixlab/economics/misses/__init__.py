@@ -1,0 +1,6 @@
+"""Why requests miss the cache, and what each miss costs."""
+
+from prefixlab.economics.misses.diagnosis import Diagnosis
+from prefixlab.economics.misses.finding import diagnose
+
+__all__ = ["Diagnosis", "diagnose"]

@@ -1,0 +1,86 @@
+"""What `diagnose` returns: each miss, and the fixes ranked by the money that they would save."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+
+from prefixlab.base.tables import table_to_json, typed_table
+from prefixlab.records.saved import open_record, save_record
+
+FIXES = {
+    "volatile_timestamp": "Move the time after the last breakpoint, into the newest message, or round it.",
+    "volatile_id": "Move the id or name after the last breakpoint, into the newest message.",
+    "stable_after_volatile": "Put the shared text first and each request's own text after it.",
+    "tool_order": "Sort the tools by name.",
+    "json_key_order": "Serialise JSON with sorted keys, and send earlier turns back as they were.",
+    "whitespace": "Build this text in one place, so that its spaces and line ends never vary.",
+    "document_order": "Sort the documents by a fixed key, such as their id, and not by score.",
+    "history_rewritten": "Only append to the history. If it must shrink, drop many turns at once.",
+    "model_changed": "Keep a conversation on one model: each model has its own cache.",
+    "parameter_changed": "Keep this parameter the same for requests that share a prefix.",
+    "below_minimum": "Lengthen the stable prefix to the model's minimum, or use a model with a lower one.",
+    "no_breakpoint_after_stable_prefix": "End a block where the shared text ends, and mark a breakpoint.",
+    "too_many_breakpoints": "Send at most four breakpoints, the automatic one included.",
+    "expired": "Use a longer TTL or keep-warm requests; `prefixlab replay --price` compares their cost.",
+    "content_changed": "Change this text less often, or move the part that changes to the end.",
+}
+
+MISS_COLUMNS = {
+    "request_index": "int64",  # from 0, in the order logged
+    "source": "string",  # file name and line
+    "cause": "string",
+    "path": "string",  # of the first difference; unknown if the request repeats or continues the earlier one
+    "char_offset": "Int64",
+    "earlier_index": "Int64",  # the request whose prefix this one could have reused
+    "lost_tokens": "int64",
+    "lost_usd": "float64",  # what those tokens cost beyond a read; unknown if the model has no price
+    "also": "string",  # a second cause, which would leave this a miss after the first is fixed
+    "breakpoint": "string",  # the block whose marker is at fault, or that needs one
+    "minimum_tokens": "int64",
+    "cache_read_tokens": "int64",
+    "cache_write_tokens": "int64",
+}
+TEXT_COLUMNS = {"earlier_text": "string", "text": "string"}  # around the difference, only when asked for
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    misses: pd.DataFrame  # MISS_COLUMNS; at most one row a request, the most expensive first
+    requests: int
+    notes: list[str]  # what was assumed: models, lifetimes, token counts
+
+    @property
+    def fixes(self) -> pd.DataFrame:
+        """One row for each cause and place, most expensive first. `path` has [*] for a varying index."""
+        misses = self.misses.assign(place=self.misses["breakpoint"].fillna(self.misses["path"]).fillna(""))
+        kind_of_place = misses["place"].str.replace(r"\[\d+\]", "[*]", regex=True)
+        rows = [
+            {
+                "cause": cause,
+                "path": group["place"].iloc[0] if group["place"].nunique() == 1 else kind,
+                "requests": len(group),
+                "lost_tokens": group["lost_tokens"].sum(),
+                "lost_usd": group["lost_usd"].sum(skipna=False),
+                "fix": FIXES[str(cause)],
+            }
+            for (cause, kind), group in misses.groupby([misses["cause"], kind_of_place])
+        ]
+        columns = ["cause", "path", "requests", "lost_tokens", "lost_usd", "fix"]
+        return costliest_first(pd.DataFrame(rows, columns=columns))
+
+    def save(self, path: str | Path) -> None:
+        """The file never holds prompt text, even if this Diagnosis does."""
+        misses = table_to_json(self.misses[list(MISS_COLUMNS)])
+        save_record(path, "Diagnosis", {"misses": misses, "requests": self.requests, "notes": self.notes})
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        with open_record(path, "Diagnosis") as fields:
+            misses = typed_table(pd.DataFrame(fields["misses"], columns=list(MISS_COLUMNS)), MISS_COLUMNS)
+            return cls(misses, fields["requests"], fields["notes"])
+
+
+def costliest_first(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values(["lost_usd", "lost_tokens"], ascending=False, kind="stable", ignore_index=True)

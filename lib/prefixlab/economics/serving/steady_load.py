@@ -1,0 +1,127 @@
+"""A log turned into steady traffic at any multiple of its own rate, in a bounded number of requests.
+
+More users are more conversations at once, not faster ones: conversations start closer together and keep
+their own pace. One that outlasts the simulated period wraps round to its start, as another user's.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from heapq import nlargest
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from prefixlab.economics.serving.arrivals import NO_TURN, SimRequest, make_arrivals
+from prefixlab.workload.paths import Spans
+
+SAMPLE_REQUESTS = 4_000
+STEADY_MS = 600_000  # a shorter period is repeated, so that a queue has time to grow
+HOUR_S = 3_600
+
+
+def active_times_s(time_s: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
+    """Arrival times with the breaks taken out, and the working time that they cover.
+
+    A break is a gap of over an hour and over twenty times the median gap, such as a night. It counts as one
+    ordinary gap, as does the time after the last request.
+    """
+    gaps = np.diff(time_s)
+    if not gaps.any():
+        return np.zeros(len(time_s)), 0.0
+    is_break = gaps > max(HOUR_S, 20 * np.median(gaps))
+    ordinary_s = float(gaps[~is_break].mean())
+    times = np.concatenate([[0.0], np.cumsum(np.where(is_break, ordinary_s, gaps))])
+    return times, float(times[-1]) + ordinary_s
+
+
+@dataclass(frozen=True, eq=False)
+class Period:
+    arrivals: list[SimRequest]
+    warm: list[Spans]  # the last prompts of conversations that began before it, oldest first
+    duration_ms: float
+
+
+class SteadyTraffic:
+    def __init__(self, requests: pd.DataFrame, duration_s: float) -> None:
+        """`requests` are rows of a `serving_table`, arriving from 0 to `duration_s`."""
+        first, duration_s = _busiest_stretch(requests, duration_s)
+        sample = requests.iloc[first : first + SAMPLE_REQUESTS]
+        self.arrivals = make_arrivals(sample)
+        self.duration_ms = duration_s * 1000
+
+        # A conversation that is under way when the stretch begins has its last prompt in the cache.
+        earlier = requests.iloc[:first].dropna(subset="conversation").groupby("conversation").tail(1)
+        earlier = earlier[earlier["conversation"].isin(sample["conversation"])]
+        self._earlier_paths = dict(zip(earlier["conversation"], earlier["path"], strict=True))
+        self._conversations = sample["conversation"].fillna("").tolist()
+        self._common_tokens = _common_tokens(self.arrivals, self._conversations)
+
+    def repeats(self, load: float) -> int:
+        wanted = math.ceil(STEADY_MS * load / self.duration_ms)
+        return max(1, min(wanted, SAMPLE_REQUESTS // len(self.arrivals)))
+
+    def period(self, load: float) -> Period:
+        """`load` times the log's rate. Each repeat of the log has prompts of its own, as the log had."""
+        repeats = self.repeats(load)
+        duration_ms = repeats * self.duration_ms / load
+        arrivals: list[SimRequest] = []
+        warm: list[tuple[float, Spans]] = []
+        chains: dict[tuple[int, int, int | None], int] = {}
+
+        def copy_path(path: Spans, repeat: int, lap: int) -> Spans:
+            """What several conversations had in common stays so. The rest belongs to this lap's user."""
+            spans = []
+            for chain, tokens in path:
+                common = min(tokens, self._common_tokens.get(chain, 0))
+                for owner, length in ((None, common), (lap, tokens - common)):
+                    if length:
+                        spans.append((chains.setdefault((chain, repeat, owner), len(chains)), length))
+            return tuple(spans)
+
+        for repeat in range(repeats):
+            offset, starts_ms, laps = len(arrivals), {}, []
+            for request, conversation in zip(self.arrivals, self._conversations, strict=True):
+                is_first = not conversation or conversation not in starts_ms
+                if is_first:
+                    starts_ms[conversation] = request.time_ms
+                start_ms = starts_ms[conversation]
+                moved_ms = (repeat * self.duration_ms + start_ms) / load + request.time_ms - start_ms
+                lap, time_ms = int(moved_ms // duration_ms), moved_ms % duration_ms
+                laps.append(lap)
+
+                previous = NO_TURN
+                if is_first and conversation in self._earlier_paths:
+                    warm.append(
+                        (time_ms - duration_ms, copy_path(self._earlier_paths[conversation], repeat, lap))
+                    )
+                elif request.previous != NO_TURN and laps[request.previous] == lap:
+                    previous = offset + request.previous
+                elif request.previous != NO_TURN:
+                    turn = self.arrivals[request.previous]
+                    warm.append((time_ms - request.time_ms + turn.time_ms, copy_path(turn.path, repeat, lap)))
+                path = copy_path(request.path, repeat, lap)
+                arrivals.append(request._replace(time_ms=time_ms, path=path, previous=previous))
+        return Period(arrivals, [path for _, path in sorted(warm)], duration_ms)
+
+
+def _busiest_stretch(requests: pd.DataFrame, duration_s: float) -> tuple[int, float]:
+    """The first row and the length of the SAMPLE_REQUESTS in a row that bring the most tokens a second."""
+    if len(requests) <= SAMPLE_REQUESTS:
+        return 0, duration_s
+    times_s = np.append(requests["time_s"].to_numpy(), duration_s)
+    tokens = np.cumsum([0, *(requests["input_tokens"] + requests["output_tokens"])])
+    lengths_s = (times_s[SAMPLE_REQUESTS:] - times_s[:-SAMPLE_REQUESTS]).clip(min=1)
+    first = int(np.argmax((tokens[SAMPLE_REQUESTS:] - tokens[:-SAMPLE_REQUESTS]) / lengths_s))
+    return first, float(lengths_s[first])
+
+
+def _common_tokens(arrivals: list[SimRequest], conversations: list[str]) -> dict[int, int]:
+    """How far along each chain at least two conversations go. A request with no conversation is its own."""
+    reach: dict[int, dict[str | int, int]] = defaultdict(dict)
+    for index, (request, conversation) in enumerate(zip(arrivals, conversations, strict=True)):
+        for chain, tokens in request.path:
+            owner = conversation or index
+            reach[chain][owner] = max(tokens, reach[chain].get(owner, 0))
+    return {chain: nlargest(2, lengths.values())[1] for chain, lengths in reach.items() if len(lengths) > 1}

@@ -1,0 +1,210 @@
+"""One step on a GPU: Triton kernels, compiled layers and CUDA graphs.
+
+Launching the kernels of an 8B model takes Python about 25 ms, and a decode step takes an H100 about 7. So
+every short step replays a recorded graph. A graph freezes shapes and addresses: steps are padded to a few
+sizes, and all that varies is read from two fixed buffers. Without a GPU the same code runs on Triton's
+interpreter, with a function call in place of the replay.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from prefixlab.base.errors import InputError
+from prefixlab.engine.plan import MOST_WAVES, Chunk, Layout, cut_for_gpu, lay_out
+from prefixlab.engine.pool import Pool
+from prefixlab.engine.runner import Runner, upload
+from prefixlab.engine.twin import ModelProfile, forward, softmax_options
+from prefixlab_kernels.attention import attend
+from prefixlab_kernels.store import store_kv
+from prefixlab_kernels.tiling import TileKind, card_of, fit_tiling
+from prefixlab_kernels.work_list import Launch, WorkList, packed_length
+
+# Past the last size, a step takes the GPU longer than it takes Python, and needs no graph.
+GRAPH_TOKENS = (
+    1,
+    2,
+    4,
+    8,
+    *range(16, 128, 16),
+    *range(128, 256, 32),
+    *range(256, 1025, 64),
+    1152,
+    1280,
+    1408,
+)
+GRAPH_TREE_DEPTH = 32  # graphs have room for this many branches over each request; deeper steps run without
+
+
+@torch.library.custom_op("prefixlab::store_and_attend", mutates_args=("kv",))
+def _store_and_attend(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    kv: Tensor,
+    work_buffer: Tensor,
+    launch: Tensor,
+    scale: float,
+    window: int,
+    softcap: float,
+) -> Tensor:
+    """Opaque to the compiler. The launch comes as a CPU tensor, so that it cannot specialise on that."""
+    work = WorkList(work_buffer, Launch(*launch.tolist()))
+    store_kv(kv, work.slots, keys, values)
+    return attend(queries, kv, work, scale, window, softcap)
+
+
+_store_and_attend.register_fake(lambda queries, *_: queries.new_empty(queries.shape))
+
+
+@dataclass
+class _TritonStep:
+    work_buffer: Tensor
+    launch: Tensor
+
+    def attend(
+        self, layer: Any, queries: Tensor, keys: Tensor, values: Tensor, options: Mapping[str, Any]
+    ) -> Tensor:
+        tensors = queries, keys, values, layer.prefixlab_kv, self.work_buffer, self.launch
+        return _store_and_attend(*tensors, *softmax_options(queries, options))
+
+
+class _Graph(NamedTuple):
+    replay: Callable[[], object]
+    launch: Launch
+
+
+class GraphRunner(Runner):
+    runs_ahead = True
+
+    def __init__(
+        self,
+        twin: PreTrainedModel,
+        profile: ModelProfile,
+        pool: Pool,
+        max_step_tokens: int,
+        max_requests: int,
+    ) -> None:
+        super().__init__(twin, profile, pool)
+        if profile.device.type != "cuda" and not triton.knobs.runtime.interpret:
+            raise InputError('backend="triton" needs a GPU, or TRITON_INTERPRET=1 set before Python starts.')
+        if pool.page_tokens < 16 or pool.page_tokens.bit_count() != 1:
+            raise InputError(
+                f"With Triton, page_tokens is a power of two from 16 up, not {pool.page_tokens}."
+            )
+        self.max_requests = min(max_requests, max_step_tokens)
+        card, self.group = card_of(profile.device), profile.heads // profile.kv_heads
+        self.tilings = {
+            kind: fit_tiling(kind, card, profile.head_dim, profile.dtype.itemsize, pool.page_tokens)
+            for kind in TileKind
+        }
+        self.wave = max(1, 2 * card.processors // profile.kv_heads)  # two programs on each processor
+        self.graph_tokens = GRAPH_TOKENS[: bisect_left(GRAPH_TOKENS, max_step_tokens) + 1]
+
+        most_tokens = max(max_step_tokens, self.graph_tokens[-1])
+        table_pages = min(pool.num_pages, -(-profile.max_context_tokens // pool.page_tokens))
+        # In the deepest tree possible, requests fork off one by one.
+        most_items = most_tokens + MOST_WAVES * self.wave + self.max_requests * (self.max_requests + 1) // 2
+        work_length = packed_length(most_tokens, most_items, self.max_requests * table_pages)
+        self.work_buffer = torch.zeros(work_length, dtype=torch.int32, device=profile.device)
+        self.input_buffer = torch.zeros(3 * most_tokens, dtype=torch.long, device=profile.device)
+
+        # The longest step goes first: the compiler tunes for the first length that it sees.
+        for kind in TileKind:
+            logits = self._forward(self._stage_nothing(most_tokens, kind), logit_rows=1)
+        self.logits = logits.new_empty(self.max_requests, logits.shape[1])
+        self.graphs: dict[tuple[int, TileKind], _Graph] = {}
+        self._record_graphs()
+
+    def run(self, chunks: Sequence[Chunk], last_sampled: Tensor | None = None) -> Tensor:
+        layout = lay_out(chunks, self.pool.page_tokens)
+        tokens, kind = len(layout.positions), self._tile_kind(layout)
+        if self.graphs and tokens <= self.graph_tokens[-1]:
+            tokens = self.graph_tokens[bisect_left(self.graph_tokens, tokens)]
+        launch = self._stage(layout, tokens, kind, last_sampled)
+        graph = self.graphs.get((tokens, kind))
+        if graph and launch.partial_rows <= graph.launch.partial_rows:
+            graph.replay()
+            return self.logits[: len(chunks)]
+        return self._forward(launch, len(chunks))
+
+    def _tile_kind(self, layout: Layout) -> TileKind:
+        """The narrowest tile that holds the step's widest item. Decoding alone never needs the widest."""
+        tokens, widest = len(layout.positions), max(item.queries for item in layout.items)
+        if tokens <= self.max_requests:
+            if widest <= self.tilings[TileKind.NARROW].queries(self.group):
+                return TileKind.NARROW
+            if widest <= self.tilings[TileKind.MEDIUM].queries(self.group) or tokens == len(layout.chunks):
+                return TileKind.MEDIUM
+        return TileKind.WIDE
+
+    def _stage(self, layout: Layout, tokens: int, kind: TileKind, last_sampled: Tensor | None) -> Launch:
+        """Write a step into the fixed buffers."""
+        tiling = self.tilings[kind]
+        cut_items = cut_for_gpu(layout, tiling.queries(self.group), tiling.keys, self.wave)
+        packed, launch = layout.work_list(cut_items, tokens)
+        self.work_buffer[: len(packed)] = upload(packed, self.profile.device)
+        self.input_buffer[: 3 * tokens] = self._upload_inputs(
+            layout.model_inputs(tokens), last_sampled
+        ).ravel()
+        return launch._replace(tile_kind=kind)
+
+    def _stage_nothing(self, tokens: int, kind: TileKind) -> Launch:
+        """Stage a step that is all padding, and return a launch big enough for real ones of its size."""
+        launch = self._stage(lay_out([], self.pool.page_tokens), tokens, kind, None)
+        tiles = -(-tokens // self.tilings[kind].queries(self.group)) if kind == TileKind.WIDE else tokens
+        from_splitting = MOST_WAVES * self.wave * self.tilings[kind].queries(self.group)
+        partial_rows = from_splitting + GRAPH_TREE_DEPTH * min(tokens, self.max_requests)
+        return launch._replace(
+            programs=tiles + 2 * self.wave, partial_rows=partial_rows, merged_tokens=tokens
+        )
+
+    def _forward(self, launch: Launch, logit_rows: int) -> Tensor:
+        inputs = self.input_buffer[: 3 * launch.tokens].view(3, -1)
+        step = _TritonStep(self.work_buffer, torch.tensor(launch, device="cpu"))
+        # All models of one family share their layers' code, and so its allowance of compilations.
+        with torch._dynamo.config.patch(recompile_limit=256):
+            return forward(self.twin, inputs, logit_rows, step)
+
+    def _record_graphs(self) -> None:
+        on_gpu = self.profile.device.type == "cuda"
+        # Graphs run one at a time, so they share their memory.
+        place = (torch.cuda.graph_pool_handle(), torch.cuda.Stream()) if on_gpu else None
+        for smaller, tokens in reversed(list(zip((0, *self.graph_tokens), self.graph_tokens, strict=False))):
+            for kind in TileKind if smaller < self.max_requests else [TileKind.WIDE]:
+                launch, rows = self._stage_nothing(tokens, kind), min(tokens, self.max_requests)
+
+                def step(launch: Launch = launch, rows: int = rows) -> None:
+                    self.logits[:rows] = self._forward(launch, rows)
+
+                step()  # whatever compiles or tunes on first use does so now
+                if on_gpu and not self.graphs and _waits_for_gpu(step):
+                    return  # a model that reads a result on the host cannot be recorded
+                self.graphs[tokens, kind] = _Graph(_capture(step, *place) if place else step, launch)
+
+
+def _waits_for_gpu(step: Callable[[], None]) -> bool:
+    mode = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step()
+    except RuntimeError as error:
+        if "synchronizing" not in str(error):
+            raise
+        return True
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
+    return False
+
+
+def _capture(step: Callable[[], None], memory: Any, stream: torch.cuda.Stream) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=memory, stream=stream):
+        step()
+    return graph.replay

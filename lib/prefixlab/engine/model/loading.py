@@ -1,0 +1,41 @@
+"""Load a pretrained model in the precision that suits the device."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+from prefixlab.base.errors import InputError
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def default_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def load_pretrained(
+    name: str | Path, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None
+) -> tuple[PreTrainedModel, Any]:
+    """The model, on its device, and its tokenizer. Code that comes with a checkpoint is never run."""
+    device = torch.device(device) if device else default_device()
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model: Any = AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype or default_dtype(device), trust_remote_code=False
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot load the model '{name}': {str(error).splitlines()[0]}\n"
+            "Check the name and the network. Offline, give a local folder, or use a saved Measurement "
+            "(prefixlab report --measurement h100-llama-3.1-8b-vllm), or a shape with random weights "
+            "(prefixlab measure --model llama-3.2-1b)."
+        ) from error
+    return model.to(device), tokenizer

@@ -1,0 +1,43 @@
+"""Rotary position embeddings (RoPE) whose frequencies change with the length of the sequence."""
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from prefixlab.engine.twin import is_changing_rope
+
+
+def tabulate_changing_rope(twin: PreTrainedModel, context: int) -> int:
+    """Swap in a table for RoPE that depends on length, and return the longest sequence of its first regime.
+
+    LongRoPE has two regimes. Dynamic RoPE has a new one for each length past `max_position_embeddings`,
+    which is where the engine's context ends.
+    """
+    short_tokens = context
+    for name, module in list(twin.named_modules()):
+        if not is_changing_rope(module):
+            continue
+        if module.rope_type == "longrope":
+            short_tokens = min(context, module.config.rope_parameters["original_max_position_embeddings"])
+        like = torch.empty(1, dtype=twin.dtype, device=twin.device)
+        twin.set_submodule(name, RotaryTable(module, sorted({short_tokens, context}), like))
+    return short_tokens
+
+
+class RotaryTable(nn.Module):
+    """Stands in for a rotary embedding that changes its frequencies with the length of the sequence.
+
+    Such a module looks at the largest position in a step, which is wrong for a chunk of a longer prompt and
+    for a step of several requests. Here each regime is tabulated once, by the model's own module. The long
+    regime's rows follow the short one's, and a sequence selects them by shifting its position ids.
+    """
+
+    def __init__(self, rotary: nn.Module, regime_lengths: list[int], like: Tensor) -> None:
+        super().__init__()
+        positions = [torch.arange(length, device=like.device)[None] for length in (1, *regime_lengths)]
+        # The first, short call undoes what a long prompt may have left behind in the module.
+        cosines, sines = zip(*[rotary(like, position_ids) for position_ids in positions][1:], strict=True)
+        self.cos, self.sin = torch.cat(cosines, 1)[0], torch.cat(sines, 1)[0]
+
+    def forward(self, hidden_states: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor]:
+        return self.cos[position_ids], self.sin[position_ids]

@@ -1,0 +1,36 @@
+"""The whole job: from parameters to a run folder with its report."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from prefixlab.base.files import write_atomically
+from prefixlab.report.params import Params, load_params
+from prefixlab.report.run.folder import PARAMS, REPORT, drafting, new_folder
+from prefixlab.report.run.jupyter import kernel_in
+from prefixlab.report.study import Study
+
+
+def write_report(
+    params: Params | str | Path | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Path:
+    """Write a run folder, and return the path of its `report.html`.
+
+    `params` is a YAML file, a scenario's name or a Params. `out` defaults to a new folder in `outputs/`.
+    An earlier run in `out` is replaced only once this one is whole.
+    """
+    study = Study(load_params(params, overrides), progress)
+    study.check()
+    with drafting(Path(out).expanduser() if out else new_folder(Path("outputs")), progress) as draft:
+        resolved = study.save(draft)
+        with kernel_in(draft) as kernel:
+            from prefixlab.report.run.chapters import run_chapters  # takes as long as the kernel's start
+
+            files = run_chapters(study.title, resolved.model_dump(mode="json"), kernel, progress)
+        for name, text in {PARAMS: resolved.to_yaml(), **files}.items():
+            write_atomically(draft / name, text.encode())
+    return draft.parent / REPORT
