@@ -6,10 +6,17 @@
 #   models                 a regular expression, searched for in the model name, in any letter case
 #   like                   start from another contract's rules
 #   by_model               pattern -> the fields that differ for those models; a later match wins
-#   lifetimes              shortest first: `seconds` (null: for ever), the `write_rate` that pays for it,
-#                          and `renewed_for_s`, how long a read keeps it alive (default: `seconds` again)
+#   lifetimes              shortest first, each with
+#     seconds                null: for ever
+#     renewed_for_s          how long a read keeps an entry alive (default: `seconds` again)
+#     write_rate             the rate that pays for it: cache_write (default), or one named after a
+#                            lifetime, such as cache_write_1h or cache_write_24h
+#     times_input            that rate as a multiple of the input rate, if the price list lacks it
+#   dialect                anthropic or openai: whose markers and cache-breaking parameters requests have
 #   minimum_tokens         a shorter prefix is silently not stored
 #   max_breakpoints        entries exist only at the client's markers, this many a request
+#   rejects_extra_breakpoints  a request with more markers fails; otherwise its earliest are ignored
+#   opt_in                 a request without markers stores nothing
 #   lookback_positions     a marker finds entries this many positions back, its own included. Each content
 #                          block is one, but a run of tool calls, or of their results, is one in all
 #   interval_tokens        entries exist at every multiple of this many tokens, with no markers
@@ -27,12 +34,15 @@
 anthropic:
   source: https://platform.claude.com/docs/en/build-with-claude/prompt-caching
   date: 2027-01-02
-  models: claude
+  models: 'claude|^anthropic:'
+  dialect: anthropic
   lifetimes:
     - {seconds: 300}
     - {seconds: 3600, write_rate: cache_write_1h}
   minimum_tokens: 1024
   max_breakpoints: 4
+  rejects_extra_breakpoints: true
+  opt_in: true
   lookback_positions: 20
   visible_after_s: 1
   prewarm: true
@@ -57,6 +67,7 @@ openai-breakpoints: # GPT-5.6 and later. The default, implicit mode is the place
   source: https://developers.openai.com/api/docs/guides/prompt-caching
   date: 2027-01-02
   models: 'gpt-(5\.[6-9]|[6-9])'
+  dialect: openai
   lifetimes:
     - {seconds: 1800}
     - {seconds: 43200, renewed_for_s: 1800, write_rate: cache_write_12h}
@@ -75,6 +86,7 @@ openai-automatic: # before GPT-5.6
   source: https://developers.openai.com/api/docs/guides/prompt-caching
   date: 2027-01-02
   models: 'gpt-(4o|4\.|5(?!\.[6-9]))|(^|[:/])o[134]|codex-mini'
+  dialect: openai
   lifetimes:
     - {seconds: 300} # prompt_cache_retention: in_memory
     - {seconds: 1800} # prompt_cache_retention: 24h, at no extra charge

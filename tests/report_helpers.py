@@ -5,7 +5,7 @@ import re
 from html import unescape
 
 from prefixlab.base.files import bundled
-from prefixlab.report.blocks import Html, join
+from prefixlab.report.blocks import Html
 
 H100 = "h100-llama-3.1-8b-vllm"
 CHAPTERS = sorted(bundled("notebooks/report").glob("*.ipynb"))
@@ -23,7 +23,7 @@ def blocks_of(study, *chapters):
         exec(opening.partition("\n")[0], variables)
         shown += [eval(call, variables) for call in calls]
     assert all(isinstance(block, Html) for block in shown)
-    return join(shown)
+    return sum(shown, Html())
 
 
 def text_of(html):

@@ -3,7 +3,7 @@
 import random
 
 APIS = ("anthropic", "chat", "responses")
-MODELS = {"anthropic": "claude-sonnet-5", "chat": "gpt-5.5", "responses": "gpt-5.6-sol"}
+MODELS = {"anthropic": "claude-sonnet-5", "chat": "gpt-5.2", "responses": "gpt-5.6-sol"}
 _WORDS = ["basil", "bench", "compost", "drain", "fern", "graft", "hose", "kale", "mulch", "prune", "root"]
 
 

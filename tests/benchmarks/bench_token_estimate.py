@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
+from prefixlab.base.tokens import byte_length, estimate_tokens
 from prefixlab.workload.files.log_records import read_records
 from prefixlab.workload.prompts.formats import read_prompts
-from prefixlab.workload.prompts.prompt import byte_length, estimate_tokens
 
 TOKENIZERS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 SAMPLE_PROMPTS = 40

@@ -210,7 +210,7 @@ def test_reads_renew_an_entry_until_a_gap_is_too_long(api, ttl_s):
     requests = [{"timestamp": 1_798_880_400 + time_s, "request": body(api)} for time_s in times_s]
     assert causes(requests) == [(0, "expired")]
     assert f"a TTL of {ttl_s:,} s" in diagnose(requests).notes[0]
-    assert causes(requests, ttl_s=3600) == []
+    assert causes(requests, ttl_s=4 * ttl_s) == []
 
 
 def test_each_marker_has_its_own_lifetime():

@@ -156,7 +156,9 @@ def test_an_override_keeps_cache_multiples_and_tiers():
         "claude-haiku-5-5"
     ]
     base = model.rates()
-    assert (base.input, base.cache_read, base.cache_write_1h, base.output) == pytest.approx((1, 0.1, 2, 0.5))
+    assert (base.input, base.cache_read, base.writes_by_ttl_s[3600], base.output) == pytest.approx(
+        (1, 0.1, 2, 0.5)
+    )
     assert model.rates(100_001).cache_write == pytest.approx(6.25)
     assert "your override of input" in model.source
 
@@ -246,5 +248,5 @@ def test_a_contract_names_its_models_in_any_letter_case_and_its_date_in_one_way(
     path.write_text("own: {like: anthropic, models: Claude, minimum_tokens: 7}")
     assert contracts_for("claude-sonnet-5", path)[0].minimum_tokens == 7
     path.write_text("own: {like: anthropic, date: 02/01/2027}")
-    with pytest.raises(InputError, match="like 2027-01-31"):
+    with pytest.raises(InputError, match="such as 2027-01-31"):
         contracts_for("claude-sonnet-5", path)

@@ -3,7 +3,7 @@ import pickle
 import re
 
 from prefixlab import Engine, Reply, Request
-from prefixlab.display.drawing import CACHED, COMPUTED, GENERATED
+from prefixlab.display.cards import draw
 from prefixlab.measure.engine_target import ManualClock
 from tiny_models import random_tokens, tiny_model
 
@@ -16,7 +16,7 @@ class Spelling:
 
 
 def coloured(html, colour):
-    return re.findall(rf'background:{re.escape(colour)};[^>]*pre-wrap">([^<]+)<', html)
+    return re.findall(rf'background:{re.escape(draw.colours[colour])};[^>]*pre-wrap">([^<]+)<', html)
 
 
 def test_a_reply_colours_its_prompt_and_keeps_it_out_of_its_repr():
@@ -25,8 +25,10 @@ def test_a_reply_colours_its_prompt_and_keeps_it_out_of_its_repr():
     reply = engine.generate([101, 102, 104, 105], 2)
     html = reply._repr_html_()
 
-    assert coloured(html, CACHED) == ["&lt;t101&gt;&lt;t102&gt;"]
-    assert coloured(html, COMPUTED) == ["&lt;t104&gt;&lt;t105&gt;"] and len(coloured(html, GENERATED)) == 1
+    assert coloured(html, "cached") == ["&lt;t101&gt;&lt;t102&gt;"]
+    assert (
+        coloured(html, "computed") == ["&lt;t104&gt;&lt;t105&gt;"] and len(coloured(html, "generated")) == 1
+    )
     assert "diverged at token 2" in html
     assert not any(token in repr(reply) + repr(engine) for token in ("101", "102,", "t102", "104"))
     assert not re.search(r"<t\d", html + engine._repr_html_())
@@ -35,7 +37,7 @@ def test_a_reply_colours_its_prompt_and_keeps_it_out_of_its_repr():
 def test_a_reply_does_not_carry_its_tokenizer_into_copies():
     reply = Reply("a", [1], [2, 3], 0, None, [5.0], tokenizer=lambda: "cannot be pickled")
     copy = pickle.loads(pickle.dumps(reply))
-    assert copy == reply and coloured(copy._repr_html_(), COMPUTED) == [" 2 3"]
+    assert copy == reply and coloured(copy._repr_html_(), "computed") == [" 2 3"]
     assert "tokenizer" not in dataclasses.asdict(reply)
 
 

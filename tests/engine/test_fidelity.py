@@ -10,7 +10,7 @@ from tiny_models import tiny_model
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gpt2"])
 def test_an_intact_cache_differs_by_rounding(family, dtype):
     found = measure_fidelity(Engine(tiny_model(family).to(dtype)))
-    assert found["verdict"] == "rounding" and found["min_top_two_margin"] >= 0
+    assert found.verdict == "rounding" and found.min_top_two_margin >= 0
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -26,5 +26,5 @@ def test_a_part_filled_page_that_is_lost_is_corruption(dtype, monkeypatch):
 
     monkeypatch.setattr(engine, "generate", generate_then_damage)
     found = measure_fidelity(engine)
-    assert found["verdict"] == "corruption"
-    assert found["rounding_rms_error"] < found["rms_logit_error"] < found["wrong_prefix_rms_error"]
+    assert found.verdict == "corruption"
+    assert found.rounding_rms_error < found.rms_logit_error < found.wrong_prefix_rms_error

@@ -78,7 +78,7 @@ def test_the_estimate_is_shown_and_one_over_the_cap_is_refused():
     with MockServer(model="claude-sonnet-4-5") as server:
         target = connect(server, shown.append, protocol="anthropic")
         target.approve([(10_000, 100)] * 10)
-        with pytest.raises(InputError, match=r"\$3\.9000.*cap of \$1\b"):
+        with pytest.raises(InputError, match=r"\$3\.90 .*cap of \$1\b"):
             target.approve([(10_000, 100)] * 100)
     assert "$0.3900" in shown[0] and not server.requests
 

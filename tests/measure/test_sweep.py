@@ -38,7 +38,7 @@ def test_every_sample_is_kept_and_was_as_cold_or_warm_as_it_says(engine, tmp_pat
     assert requests["cached_tokens"].tolist() == [0, 64, 64, 64, 0, 200, 200, 200] * 2
     assert (requests["cached_tokens"] == requests["reported_cached_tokens"]).all()
     assert requests["new_tokens"].tolist()[:4] == [72, 8, 20, 8]
-    assert saved.complete and saved.fidelity["verdict"] == "rounding"
+    assert saved.complete and saved.fidelity.verdict == "rounding"
     assert saved.model.kv_bytes_per_token == 2 * 2 * 2 * 8 * 4
     assert summary.cold_against_warm(saved)["cold_samples"].tolist() == [2, 2]
     assert summary.step_times(saved).loc[0, ["requests", "shared_tokens", "prefixes"]].tolist() == [4, 128, 2]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from prefixlab import InputError
-from prefixlab.measure.target import estimate_tokens
+from prefixlab.base.tokens import estimate_tokens
 from prefixlab.measure.tasks import generate_tasks, read_tasks
 
 YAML = """\

@@ -38,7 +38,7 @@ def test_a_measurement_survives_saving(tmp_path):
     [
         ('{"record": "Workload", "format_version": 1, "req', "Cannot read"),
         ('{"record": "Prices", "format_version": 1}', "not a saved Workload"),
-        ('{"record": "Workload", "format_version": 2}', "Upgrade prefixlab"),
+        ('{"record": "Workload", "format_version": 3}', "Upgrade prefixlab"),
         ('{"record": "Workload", "format_version": 1}', "damaged"),
     ],
 )

@@ -41,5 +41,5 @@ def test_wide_and_deep_trees_give_small_drawings():
     nodes = np.arange(50_000)
     chain = PrefixTree(nodes - 1, np.ones_like(nodes), ends_message=nodes > 0)
     for workload in (wide, Workload(pd.DataFrame({"node": nodes}), chain)):
-        assert "first 20,000 requests" in words_of(workload)
+        assert f"in {len(workload):,} requests" in words_of(workload)
         assert len(workload._repr_html_()) < 20_000 and len(repr(workload)) < 100

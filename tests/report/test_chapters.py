@@ -157,7 +157,9 @@ def test_another_server_brings_its_own_price_and_our_engine_only_headroom(study_
     replace(served, device=replace(served.device, name="NVIDIA H200")).save(tmp_path / "server.json")
     assert study_of(SAVED_RUN, measurement=tmp_path / "server.json").decision.gpu_price.name == "H200"
 
-    replace(served, engine=replace(served.engine, name="prefixlab")).save(tmp_path / "engine.json")
+    replace(served, engine=replace(served.engine, name="prefixlab", in_process=True)).save(
+        tmp_path / "engine.json"
+    )
     study = study_of(SAVED_RUN, measurement=tmp_path / "engine.json")
     assert study.serving_measurement.engine.name == "vllm"
     assert "prefixlab | llama-3.1-8b" in says(study, "hosting")

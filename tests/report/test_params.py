@@ -80,7 +80,7 @@ def test_a_bad_setting_names_the_parameter_and_the_remedy(setting, message):
         ("users = 4\n", "name: value"),
         ("assumptions:\n  prefix_tokens: 5\n", "belongs under traffic"),
         ("traffic: [1]\n", "traffic"),
-        ("users: " + "[" * 5000, "not a parameter file"),
+        ("users: " + "[" * 5000, "not valid UTF-8 YAML"),
     ],
 )
 def test_a_bad_file_is_explained(tmp_path, text, message):

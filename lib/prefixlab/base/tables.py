@@ -1,6 +1,7 @@
 """DataFrames whose columns are declared."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from typing import Any
 
 import pandas as pd
@@ -28,3 +29,13 @@ def table_to_json(table: pd.DataFrame) -> dict[str, list[Any]]:
         for name, column in table.items()
         if column.notna().any()
     }
+
+
+def table_of(row_type: type, rows: Iterable[Any]) -> pd.DataFrame:
+    """A row for each dataclass. Its fields declare the columns, which an empty table has too."""
+    return pd.DataFrame(map(vars, rows), columns=[field.name for field in fields(row_type)])
+
+
+def as_rows(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Rows as dicts, with None for unknown."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")

@@ -1,20 +1,29 @@
-"""Numbers as a reader wants them: with a unit, and with no more digits than they deserve."""
+"""Numbers as a reader wants them: with a unit, and with no more digits than they deserve.
+
+Commands, the report and the lessons all write numbers through these. None, NaN and pandas' NA are "unknown".
+"""
 
 import math
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from functools import wraps
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 Format = Callable[[Any], str]
 
 
-def _or_unknown(format_known: Format) -> Format:
+def is_unknown(value: Any) -> bool:
+    """What `pandas.isna` says of a scalar. The command line starts without pandas."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # NA is neither true nor false
+        return True
+
+
+def _or_unknown(format_known: Callable[..., str]) -> Callable[..., str]:
     @wraps(format_known)
-    def format_any(value: Any) -> str:
-        return "unknown" if pd.isna(value) else format_known(value)
+    def format_any(value: Any, **options: Any) -> str:
+        return "unknown" if is_unknown(value) else format_known(value, **options)
 
     return format_any
 
@@ -25,13 +34,13 @@ def text(value: object) -> str:
 
 
 @_or_unknown
-def number(value: float) -> str:
-    """Whole numbers from 100 up, and three significant digits below."""
+def number(value: float, *, digits: int | None = None) -> str:
+    """To so many significant `digits`. By default, whole numbers from 100 up and three digits below."""
     if math.isinf(value):
         return "unlimited"
-    if abs(value) >= 100:
+    if digits is None and abs(value) >= 100:
         return f"{value:,.0f}"
-    return np.format_float_positional(float(value), precision=3, fractional=False, trim="-")
+    return f"{Decimal(f'{value:.{digits or 3}g}'):,f}"
 
 
 @_or_unknown
@@ -43,12 +52,20 @@ def compact(value: float) -> str:
 
 
 @_or_unknown
-def usd(value: float) -> str:
+def usd(value: float, *, exact: bool = False) -> str:
+    """Whole dollars from $100 up, unless the amount is `exact`: a bill, to be compared with an invoice."""
     sign, size = "−" if value < 0 else "", abs(value)
-    if size >= 100 or size == round(size):
-        return f"{sign}${size:,.0f}"
-    decimals = max(2, 1 - math.floor(math.log10(size)))  # cents, or two significant digits below that
-    return f"{sign}${size:.{decimals}f}"
+    if not exact and (size >= 100 or size == round(size)):
+        decimals = 0
+    elif 0 < size < 1:  # at least two significant digits, so that nothing is rounded to zero
+        decimals = max(4 if exact else 2, 1 - math.floor(math.log10(size)))
+    else:
+        decimals = 2
+    return f"{sign}${size:,.{decimals}f}"
+
+
+def billed(value: float | None) -> str:
+    return usd(value, exact=True)
 
 
 @_or_unknown
@@ -71,7 +88,7 @@ def times(ratio: float) -> str:
 def duration(seconds: float) -> str:
     if math.isinf(seconds):
         return "for ever"
-    if seconds < 1:
+    if 0 < seconds < 1:
         return f"{number(seconds * 1000)} ms"
     for size, unit in ((86_400, "days"), (3600, "h"), (60, "min")):
         if seconds >= (2 * size if unit == "days" else size):
@@ -90,12 +107,25 @@ def usd_range(low: float, high: float) -> str:
 
 def or_dash(format_: Format) -> Format:
     """For a value that is missing because it does not apply."""
-    return lambda value: "–" if pd.isna(value) else format_(value)
+    return lambda value: "–" if is_unknown(value) else format_(value)
 
 
 def or_never(format_: Format) -> Format:
     """For a threshold."""
     return lambda value: "never" if math.isinf(value) else format_(value)
+
+
+def format_of(column: str, otherwise: Format = number) -> Format:
+    """How to write a table's column, whose name ends in its unit."""
+    by_ending = {
+        ("_ms",): ms,
+        ("_s",): duration,
+        ("_usd",): usd,
+        ("share", "utilisation"): percent,
+        ("speedup", "_ratio"): times,
+        ("p_value",): _or_unknown("{:.2g}".format),
+    }
+    return next((format_ for endings, format_ in by_ending.items() if column.endswith(endings)), otherwise)
 
 
 def plural(count: float, noun: str) -> str:

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prefixlab.cli.amounts import parse_ttl_s, request_count, usd
+from prefixlab.base.units import billed, plural
+from prefixlab.cli.options import parse_ttl_s
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from prefixlab.economics.misses import Diagnosis
 
 commands = typer.Typer()
@@ -33,39 +32,36 @@ def diagnose(
     """Explain why requests miss the cache, and rank the fixes by money."""
     from prefixlab.economics import misses
 
-    ttl_s = None if ttl is None else parse_ttl_s(ttl)
+    ttl_s = parse_ttl_s(ttl)
     diagnosis = misses.diagnose(
         requests, format=format, model=model, ttl_s=ttl_s, show_text=show_text, contracts_file=contracts
     )
     if as_json:
-        print_json(vars(diagnosis) | {"misses": _rows(diagnosis.misses), "fixes": _rows(diagnosis.fixes)})
+        print_json(vars(diagnosis) | {"fixes": diagnosis.fixes})
     else:
         _print_as_text(diagnosis)
     print_notes(diagnosis.notes)
 
 
-def _rows(table: "pd.DataFrame") -> list[dict[Any, Any]]:
-    return table.astype(object).where(table.notna(), None).to_dict("records")
-
-
 def _print_as_text(diagnosis: "Diagnosis") -> None:
+    from prefixlab.base.tables import as_rows
+
     misses = diagnosis.misses
     if misses.empty:
-        stdout.print(f"No avoidable misses in {request_count(diagnosis.requests)}.")
+        stdout.print(f"No avoidable misses in {plural(diagnosis.requests, 'request')}.")
         return
     stdout.print(
-        f"{len(misses):,} of {request_count(diagnosis.requests)} missed, losing "
-        f"{misses['lost_tokens'].sum():,} tokens. Cost: {usd(misses['lost_usd'].sum(skipna=False))}.\n"
+        f"{len(misses):,} of {plural(diagnosis.requests, 'request')} missed, losing "
+        f"{misses['lost_tokens'].sum():,} tokens. Cost: {billed(misses['lost_usd'].sum(skipna=False))}.\n"
     )
-    for rank, fix in enumerate(_rows(diagnosis.fixes.head(_ROWS_SHOWN)), start=1):
+    for rank, fix in enumerate(as_rows(diagnosis.fixes.head(_ROWS_SHOWN)), start=1):
         place = f" at {fix['path']}" if fix["path"] else ""
         stdout.print(f"{rank}. {fix['cause']}{place}", style="bold", soft_wrap=True)
-        stdout.print(
-            f"   {usd(fix['lost_usd'])}; {fix['lost_tokens']:,} tokens; {request_count(fix['requests'])}"
-        )
+        requests = plural(fix["requests"], "request")
+        stdout.print(f"   {billed(fix['lost_usd'])}; {fix['lost_tokens']:,} tokens; {requests}")
         stdout.print(f"   {fix['fix']}\n", soft_wrap=True)
 
-    shown = _rows(misses.head(_ROWS_SHOWN))
+    shown = as_rows(misses.head(_ROWS_SHOWN))
     print_table(["Request", "Cause", "First difference", "Lost"], map(_miss_cells, shown), text_columns=3)
     if len(misses) > _ROWS_SHOWN:
         stdout.print(f"and {len(misses) - _ROWS_SHOWN:,} more; --json lists them all.")
@@ -83,5 +79,5 @@ def _miss_cells(miss: dict[str, Any]) -> list[str]:
         str(miss["request_index"]),
         miss["cause"] + (f", {miss['also']}" if miss["also"] else ""),
         (miss["path"] or "none") + offset,
-        usd(miss["lost_usd"]),
+        billed(miss["lost_usd"]),
     ]

@@ -8,12 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from prefixlab.base.errors import InputError
-from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stderr, stdout
+from prefixlab.cli.printing import (
+    JsonFlag,
+    print_columns,
+    print_json,
+    print_notes,
+    show_progress,
+    stdout,
+)
 from prefixlab.measure.endpoint import DEFAULT_MAX_USD, DEFAULT_TIMEOUT_S, Endpoint
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from prefixlab.measure.experiment import Saveable
 
 commands = typer.Typer()
@@ -60,27 +65,25 @@ def measure(
     cache_tokens: Annotated[int | None, server_option("--cache-tokens", "Its KV capacity.", min=1)] = None,
 ) -> None:
     """Time cold and warm requests, decoding and batches, on our engine or a live server."""
-    from dataclasses import asdict
-
     from prefixlab.measure import summary, sweep
 
     endpoint, files = endpoint_if_named(context), ResultFiles(out, "measurement")
     result = sweep.measure(model, endpoint=endpoint, out=files.out, repeats=repeats, progress=show_progress)
     first_tokens, steps = summary.first_token_times(result), summary.step_times(result)
     if as_json:
-        facts = {"model": asdict(result.model), "device": asdict(result.device), "fidelity": result.fidelity}
-        files.finish(result, facts | {"first_token": as_records(first_tokens), "steps": as_records(steps)})
+        facts = {"model": result.model, "device": result.device, "fidelity": result.fidelity or {}}
+        files.finish(result, facts | {"first_token": first_tokens, "steps": steps})
         return
     stdout.print(f"{result.model.name} on {result.device.name}, by {result.engine.name}\n\nFirst token, ms")
     times = {"p50_ms": "p50", "p95_ms": "p95", "floor_ms": "floor", "samples": "n"}
-    show(first_tokens, {"state": "", "prefix_tokens": "prefix", "suffix_tokens": "suffix"} | times)
+    print_columns(first_tokens, {"state": "", "prefix_tokens": "prefix", "suffix_tokens": "suffix"} | times)
     stdout.print("\nOne step, ms")
     batch = {"kind": "", "requests": "batch", "context_tokens": "context", "shared_tokens": "shared"}
-    show(steps, batch | {"prefixes": "ways", "cached_tokens": "cached", "new_tokens": "new"} | times)
+    print_columns(steps, batch | {"prefixes": "ways", "cached_tokens": "cached", "new_tokens": "new"} | times)
     if result.fidelity:
         stdout.print(
             f"\nKV cache: {result.model.kv_bytes_per_token:,} bytes a token. Cached logits are within "
-            f"{result.fidelity['max_logit_error']:.2g} of the stock model's: {result.fidelity['verdict']}."
+            f"{result.fidelity.max_logit_error:.2g} of the stock model's: {result.fidelity.verdict}."
         )
     files.finish(result)
 
@@ -95,28 +98,6 @@ def endpoint_if_named(context: typer.Context) -> Endpoint | None:
         option = unused[0].removesuffix("_s").replace("_", "-")
         raise InputError(f"--{option} describes a server. Name one with --endpoint URL, or leave it out.")
     return None
-
-
-def show_progress(message: str) -> None:
-    stderr.print(message, soft_wrap=True)
-
-
-def as_records(table: "pd.DataFrame") -> list[Any]:
-    return table.astype(object).where(table.notna(), None).to_dict("records")
-
-
-def show(table: "pd.DataFrame", headings: Mapping[str, str]) -> None:
-    def cell(column: str, value: Any) -> str:
-        if value is None or isinstance(value, str):
-            return "–" if value is None else value
-        if column.endswith("_share"):
-            return f"{value:.0%}"
-        if column.endswith("_ms"):
-            return f"{value:,.1f}"
-        return f"{value:.3g}" if 0 < value < 1 else f"{value:,.0f}"
-
-    rows = ([cell(column, row[column]) for column in headings] for row in as_records(table))
-    print_table(list(headings.values()), rows)
 
 
 class ResultFiles:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prefixlab.cli.amounts import request_count
+from prefixlab.base.units import plural
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ _LATENCIES = {"ttft": "First token", "e2e": "Whole reply"}
 def predict(
     traces: Annotated[list[Path], typer.Argument(metavar="TRACE", help="Logs, traces or folders of them.")],
     measurement: Annotated[
-        str, typer.Option(help="A file from `prefixlab measure`, or a bundled name.")
-    ] = "h100-llama-3.1-8b-vllm",
+        str | None, typer.Option(help="A file from `prefixlab measure`. Default: vLLM on an H100.")
+    ] = None,
     replicas: Annotated[int, typer.Option(help="How many copies of the measured server.")] = 1,
     routing: Annotated[str, typer.Option(help="Between replicas: prefix or round-robin.")] = "prefix",
     caching: Annotated[bool, typer.Option("--cache/--no-cache", help="Whether prefixes are reused.")] = True,
@@ -40,10 +40,10 @@ def predict(
 ) -> None:
     """Latency and utilisation of this traffic if it were self-hosted."""
     from prefixlab.economics.serving.predict import fewest_gpus, predict
-    from prefixlab.records.measurement import Measurement
+    from prefixlab.records.measurement import DEFAULT_MEASUREMENT, Measurement
     from prefixlab.workload.readers import read_workload
 
-    measured, workload = Measurement.load(measurement), read_workload(traces, format)
+    measured, workload = Measurement.load(measurement or DEFAULT_MEASUREMENT), read_workload(traces, format)
     server: dict[str, Any] = {"routing": routing, "cache_tokens": cache_tokens}
     prediction = predict(workload, measured, replicas=replicas, caching=caching, **server)
     fewest = {}
@@ -72,7 +72,7 @@ def _print_as_json(prediction: "Prediction", replicas: int, fewest: dict[str, in
 
 def _print_as_tables(prediction: "Prediction", replicas: int, fewest: dict[str, int | None]) -> None:
     fleet = f"{replicas} × {prediction.evidence.measurement}"
-    stdout.print(f"{request_count(len(prediction.requests))}, modelled on {fleet}\n", soft_wrap=True)
+    stdout.print(f"{plural(len(prediction.requests), 'request')}, modelled on {fleet}\n", soft_wrap=True)
     rows = [
         [label, *(f"{ms:,.0f}" for ms in _percentiles(prediction, latency).values())]
         for latency, label in _LATENCIES.items()

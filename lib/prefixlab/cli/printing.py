@@ -2,12 +2,17 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 import typer
 from rich.console import Console
 from rich.table import Table
+
+from prefixlab.base.units import format_of, is_unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Without markup, a model or task named "[bold]" is printed as it is.
 stdout = Console(markup=False, emoji=False, highlight=False)
@@ -17,9 +22,11 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object in
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    """Unknown values, None or NaN, become null."""
+    """A table becomes a list of rows, and whatever is unknown becomes null."""
+    from prefixlab.base.tables import as_rows
+
     options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-    sys.stdout.write(orjson.dumps(result, option=options).decode())
+    sys.stdout.write(orjson.dumps(result, default=as_rows, option=options).decode())
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> None:
@@ -30,6 +37,22 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_co
     for row in rows:
         table.add_row(*row)
     stdout.print(table)
+
+
+def print_columns(table: "pd.DataFrame", headings: Mapping[str, str]) -> None:
+    """The named columns of a dense table, whose headings hold the units. A dash is unknown."""
+
+    def cell(column: str, value: Any) -> str:
+        if is_unknown(value) or isinstance(value, str):
+            return "–" if is_unknown(value) else value
+        return f"{value:,.1f}" if column.endswith("_ms") else format_of(column)(value)
+
+    rows = ([cell(column, row[column]) for column in headings] for row in table.to_dict("records"))
+    print_table(list(headings.values()), rows)
+
+
+def show_progress(message: str) -> None:
+    stderr.print(message, soft_wrap=True)
 
 
 def print_notes(notes: Iterable[str]) -> None:

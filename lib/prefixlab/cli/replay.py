@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from prefixlab.base.errors import InputError, suggest
-from prefixlab.cli.amounts import parse_rates, parse_ttl_s, request_count, usd
+from prefixlab.base.units import billed, plural
+from prefixlab.cli.options import parse_rates, parse_ttl_s
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def replay(
     ttl: Annotated[
         str | None,
         typer.Option(
-            help="How long an idle entry lasts: 300s, 5m, 1h. Default: for ever, or the provider's shortest."
+            help="How long an idle entry lasts: 300s, 5m, 1h. Default: for ever, or with --price as sent."
         ),
     ] = None,
     capacity_tokens: Annotated[int | None, typer.Option(min=0, help="The size of the cache.")] = None,
@@ -70,7 +71,7 @@ def replay(
     from prefixlab.workload.ideal import summarize_ideal
     from prefixlab.workload.readers import read_workload
 
-    ttl_s = None if ttl is None else parse_ttl_s(ttl)
+    ttl_s = parse_ttl_s(ttl)
     model = None if price == "logged" else price
     if price is None and (placement or token_ratio != 1 or rate or contract or contracts or as_of):
         raise InputError("Breakpoints, rates, contracts and the token ratio need --price MODEL.")
@@ -97,7 +98,9 @@ def replay(
         "contracts_file": contracts,
     }
     prices = resolve_logged_prices(workload, **terms) if model is None else resolve_prices([model], **terms)
-    asked = Policy("short" if ttl_s is None else ttl_s, cast(Any, placement), capacity_tokens=capacity_tokens)
+    asked = Policy(
+        "logged" if ttl_s is None else ttl_s, cast(Any, placement), capacity_tokens=capacity_tokens
+    )
     comparison = compare_policies(workload, prices, model, token_ratio=token_ratio, asked=asked)
     totals = {
         "requests": workload.request_count,
@@ -109,7 +112,7 @@ def replay(
         "prices_as_of": prices.as_of.isoformat(),
         "cheapest": comparison.cheapest,
         "best": comparison.best,
-        "policies": comparison.table.to_dict("records"),
+        "policies": comparison.table,
         "notes": comparison.notes,
     }
     return _print(totals, as_json, comparison)
@@ -126,7 +129,7 @@ def _print_curve(setting: str, trace: list[Path], format: str | None, as_json: b
     table = curves[setting](workload)
     print_notes(workload.notes)
     if as_json:
-        print_json({"curve": table.to_dict("records"), "notes": workload.notes})
+        print_json({"curve": table, "notes": workload.notes})
     else:
         typer.echo(table.to_csv(index=False, lineterminator="\n"), nl=False)
 
@@ -137,7 +140,7 @@ def _print(totals: dict[str, Any], as_json: bool, comparison: "Comparison | None
     else:
         share = totals["cached_tokens"] / (totals["input_tokens"] or 1)
         stdout.print(
-            f"{request_count(totals['requests'])}, {totals['input_tokens']:,} input tokens, "
+            f"{plural(totals['requests'], 'request')}, {totals['input_tokens']:,} input tokens, "
             f"{totals['cached_tokens']:,} of them cached ({share:.1%})"
         )
         if comparison is not None:
@@ -146,19 +149,21 @@ def _print(totals: dict[str, Any], as_json: bool, comparison: "Comparison | None
 
 
 def _print_comparison(comparison: "Comparison", as_of: str) -> None:
+    from prefixlab.economics.policies import PolicyName
+
     asked = comparison.asked
-    stdout.print(f"{usd(asked.cost_usd)} at the rates of {as_of}, with {asked.detail}\n", soft_wrap=True)
+    stdout.print(f"{billed(asked.cost_usd)} at the rates of {as_of}, with {asked.detail}\n", soft_wrap=True)
     rows = []
     for row in comparison.table.to_dict("records"):
-        low, high = usd(row["low_usd"]), usd(row["high_usd"])
+        low, high = billed(row["low_usd"]), billed(row["high_usd"])
         span = "" if low == high else f"{low} to {high}"
-        rows.append([row["policy"], row["detail"], usd(row["cost_usd"]), span, f"{row['saved_share']:.1%}"])
+        rows.append(
+            [row["policy"], row["detail"], billed(row["cost_usd"]), span, f"{row['saved_share']:.1%}"]
+        )
     print_table(["Policy", "Settings", "Cost", "Range", "Saved"], rows, text_columns=2)
-    costs = comparison.table.set_index("policy")["cost_usd"]
-    margin = costs["short TTL"] - costs[comparison.cheapest]
-    lead = (
-        f", by {usd(margin)} ({margin / costs['short TTL']:.1%}) over the short TTL" if margin > 1e-9 else ""
-    )
+    short_usd = comparison.costs[PolicyName.SHORT_TTL]
+    margin = short_usd - comparison.costs[comparison.cheapest]
+    lead = f", by {billed(margin)} ({margin / short_usd:.1%}) over the short TTL" if margin > 1e-9 else ""
     stdout.print(f"\nCheapest: {comparison.cheapest}{lead}")
     if comparison.best != comparison.cheapest:
         stdout.print(f"Best: {comparison.best}, which is simpler and costs little more")

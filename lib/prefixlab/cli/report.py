@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from prefixlab.cli.printing import stderr, stdout
+from prefixlab.cli.printing import show_progress, stdout
 
 commands = typer.Typer()
 
@@ -38,7 +38,5 @@ def report(
         overrides["workload"] = workload[0] if len(workload) == 1 else workload
     if measurement:
         overrides["measurement"] = measurement
-    path = write_report(
-        params, overrides=overrides, out=out, progress=lambda step: stderr.print(step, soft_wrap=True)
-    )
+    path = write_report(params, overrides=overrides, out=out, progress=show_progress)
     stdout.print(str(path), soft_wrap=True)

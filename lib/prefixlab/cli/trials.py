@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prefixlab.cli.amounts import parse_ttl_s
+from prefixlab.base.units import billed
 from prefixlab.cli.measure import (
     KeyEnv,
     MaxUsd,
@@ -17,13 +17,11 @@ from prefixlab.cli.measure import (
     SelfHosted,
     Timeout,
     Url,
-    as_records,
     endpoint_if_named,
     server_option,
-    show,
-    show_progress,
 )
-from prefixlab.cli.printing import JsonFlag, stdout
+from prefixlab.cli.options import parse_ttl_s
+from prefixlab.cli.printing import JsonFlag, print_columns, show_progress, stdout
 from prefixlab.measure.endpoint import DEFAULT_MAX_USD, DEFAULT_TIMEOUT_S
 
 if TYPE_CHECKING:
@@ -66,7 +64,7 @@ def trials(
         endpoint=endpoint,
         tasks=tasks,
         prefix_tokens=prefix_tokens,
-        ttl_s=None if ttl is None else parse_ttl_s(ttl),
+        ttl_s=parse_ttl_s(ttl),
         concurrency=concurrency,
         out=files.out,
         progress=show_progress,
@@ -75,7 +73,7 @@ def trials(
         path = files.path_of(result)
         workload.save(path.with_name(f"{path.stem}.workload{path.suffix}"))
     if as_json:
-        summary = as_records(result.summary())
+        summary = result.summary()
         files.finish(result, {"target": result.target, "model": result.model, "summary": summary})
     else:
         _print_trials(result)
@@ -88,7 +86,7 @@ def _print_trials(result: "Trials") -> None:
             f"{trial.split()[0]}: {variant}" for trial, variant in rows[["trial", "variant"]].to_numpy()
         ]
         short = [label.replace(" at once", "") for label in labels]  # to fit 80 columns
-        show(rows.assign(label=short), {"label": "trial"} | headings)
+        print_columns(rows.assign(label=short), {"label": "trial"} | headings)
 
     stdout.print(f"{result.model}, by {result.target}. A dash is unknown.")
     hits = {"requests": "n", "expected_hit_share": "expected", "observed_hit_share": "hit"}
@@ -99,7 +97,9 @@ def _print_trials(result: "Trials") -> None:
     answers = {"success_share": "right", "agreement_share": "equal", "failures": "failed"}
     show_variants(result.summary(by_class=False), {"e2e_p50_ms": "p50", "e2e_p95_ms": "p95"} | answers)
     if (costs := result.rows["cost_usd"].dropna()).size:
-        stdout.print(f"\n{costs.size} of {len(result.rows)} requests have a known cost: ${costs.sum():.4f}.")
+        stdout.print(
+            f"\n{costs.size} of {len(result.rows)} requests have a known cost: {billed(costs.sum())}."
+        )
 
 
 @commands.command()
@@ -143,8 +143,8 @@ def audit(
         fields = {
             "verdict": result.verdict,
             "conclusion": result.conclusion,
-            "tests": as_records(result.tests()),
-            "samples": as_records(result.samples),
+            "tests": result.tests(),
+            "samples": result.samples,
             "eviction": {"evicted": result.evicted, **result.eviction},
         }
         files.finish(result, fields)
@@ -152,6 +152,6 @@ def audit(
     stdout.print(f"{result.model}, by {result.target}, on prompts of {result.prompt_tokens:,} tokens\n")
     times = {"p50_ms": "p50 ms", "p95_ms": "p95", "miss_p50_ms": "miss p50", "miss_p95_ms": "p95"}
     test = {"read_share": "read", "ks_distance": "D", "p_value": "p"}
-    show(result.tests(), {"group": "prefix sent by", "samples": "n"} | times | test)
+    print_columns(result.tests(), {"group": "prefix sent by", "samples": "n"} | times | test)
     stdout.print(f"\n{result.conclusion}\n\n{result.eviction_conclusion}")
     files.finish(result)

@@ -1,6 +1,5 @@
 """`prefixlab usage`: what was really cached and billed."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -8,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prefixlab.cli.amounts import parse_rates, usd
+from prefixlab.base.typed import written_ttl_s
+from prefixlab.base.units import billed, duration, is_unknown, number
+from prefixlab.cli.options import parse_rates
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout
 
 if TYPE_CHECKING:
@@ -21,8 +22,6 @@ _TOTALS = {
     "uncached_input_tokens": "Uncached input tokens",
     "cache_read_tokens": "Cache read tokens",
     "cache_write_tokens": "Cache write tokens",
-    "cache_write_1h_tokens": "  for 1 hour",
-    "cache_write_12h_tokens": "  for 12 hours",
     "output_tokens": "Output tokens",
     "cost_usd": "Cost",
     "no_cache_usd": "Cost without a cache",
@@ -54,7 +53,9 @@ def usage(
 
     summary = summarize_usage(read_workload(logs, format), model=model, overrides=parse_rates(rate))
     if as_json:
-        _print_as_json(summary)
+        print_json(
+            summary.totals | {name: value for name, value in vars(summary).items() if name != "totals"}
+        )
     else:
         _print_as_tables(summary)
     print_notes(summary.notes)
@@ -62,17 +63,14 @@ def usage(
         print_notes(["Give a model's own rates like this: --rate MODEL:input=3 --rate MODEL:output=15."])
 
 
-def _print_as_json(summary: "UsageSummary") -> None:
-    details = {name: value for name, value in vars(summary).items() if name != "totals"}
-    print_json(summary.totals | details | {"by_model": summary.by_model.to_dict("records")})
-
-
 def _print_as_tables(summary: "UsageSummary") -> None:
     totals = []
-    for name, label in _TOTALS.items():
-        if name in summary.at_least:
+    for name, total in summary.totals.items():
+        ttl_s = written_ttl_s(name.removesuffix("_tokens"))
+        label = f"  for {duration(ttl_s)}" if ttl_s else _TOTALS.get(name)
+        if label and name in summary.at_least:
             totals.append((label, f"at least {_amount(name, summary.at_least)}"))
-        elif summary.totals[name] or not label.startswith(" "):
+        elif label and (total or not ttl_s):
             totals.append((label, _amount(name, summary.totals)))
     print_table(["Total", ""], totals)
 
@@ -94,8 +92,8 @@ def _print_as_tables(summary: "UsageSummary") -> None:
 
 
 def _amount(name: str, row: Mapping[Any, Any]) -> str:
-    return usd(row[name]) if name.endswith("_usd") else _text(row[name], ",.0f")
+    return billed(row[name]) if name.endswith("_usd") else number(row[name])
 
 
 def _text(value: float | None, spec: str) -> str:
-    return "unknown" if value is None or math.isnan(value) else f"{value:{spec}}"
+    return "unknown" if is_unknown(value) else f"{value:{spec}}"

@@ -1,17 +1,41 @@
 """A provider's cache rules as data. `params/contracts.yaml` explains each field to the user."""
 
 import datetime
+import math
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from prefixlab.base.schema import Frozen
+from prefixlab.base.typed import written_ttl_s
 
 
 class Lifetime(Frozen):
     seconds: PositiveFloat | None  # None: entries never expire
     renewed_for_s: NonNegativeFloat | None = None  # by a read; None: the whole lifetime again
-    write_rate: Literal["cache_write", "cache_write_1h", "cache_write_12h"] = "cache_write"
+    write_rate: str = "cache_write"  # or a lifetime's own, such as "cache_write_1h"
+    times_input: PositiveFloat | None = None  # that rate, where the price list lacks it
+
+    @model_validator(mode="after")
+    def _check_rate(self) -> Self:
+        if self.write_rate != "cache_write" and self.write_ttl_s is None:
+            raise ValueError("write_rate must be cache_write, or name a lifetime, as cache_write_1h does.")
+        if self.times_input and self.write_ttl_s is None:
+            raise ValueError("times_input needs a write_rate that names a lifetime, such as cache_write_24h.")
+        return self
+
+    @property
+    def write_ttl_s(self) -> int | None:
+        """The key of its rate in `Rates.writes_by_ttl_s`; None if it pays `Rates.cache_write`."""
+        return written_ttl_s(self.write_rate)
+
+    @property
+    def ttl_s(self) -> float:
+        return self.seconds or math.inf
+
+    @property
+    def renewal_s(self) -> float:
+        return self.ttl_s if self.renewed_for_s is None else min(self.renewed_for_s, self.ttl_s)
 
 
 class Assumption(Frozen):
@@ -28,9 +52,12 @@ class Contract(Frozen):
     date: datetime.date
     lifetimes: tuple[Lifetime, ...] = Field(min_length=1)  # shortest first
     minimum_tokens: NonNegativeInt = 0
+    dialect: Literal["anthropic", "openai"] | None = None  # whose markers and parameters its requests have
 
     # Where entries are stored.
     max_breakpoints: NonNegativeInt = 0  # at the client's markers
+    rejects_extra_breakpoints: bool = False  # a request with more fails; otherwise its earliest are ignored
+    opt_in: bool = False  # a request without markers stores nothing
     interval_tokens: NonNegativeInt = 0  # at every multiple of this
     stores_prompt_end: bool = False
     stores_common_prefix: bool = False  # once two prompts have shown it
@@ -45,6 +72,20 @@ class Contract(Frozen):
     prewarm: bool = False  # a request can write or renew an entry without paying for output
 
     assumptions: dict[str, Assumption] = {}
+
+    @property
+    def shortest_entry_tokens(self) -> int:
+        """The minimum, rounded up to a whole interval where entries exist only at those."""
+        return -(-self.minimum_tokens // self.step_tokens) * self.step_tokens
+
+    @property
+    def step_tokens(self) -> int:
+        """Every read is a multiple of this."""
+        return 1 if self.stores_prompt_end or self.max_breakpoints else self.interval_tokens or 1
+
+    def lifetime_covering(self, seconds: float) -> Lifetime:
+        """The shortest on offer that lasts this long, or else the longest."""
+        return next((offer for offer in self.lifetimes if offer.ttl_s >= seconds), self.lifetimes[-1])
 
     def changed(self, fields: dict[str, Any]) -> Self:
         return self.model_validate(self.model_dump() | fields)

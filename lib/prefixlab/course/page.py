@@ -1,44 +1,30 @@
-"""What a lesson shows, in the report's style. Every number is marked with its kind of evidence."""
+"""The report's blocks, displayed at once and without files, so that a lesson's cell can show several."""
 
 import math
 from collections.abc import Mapping
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from IPython.display import HTML, display
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from prefixlab.base import units
 from prefixlab.base.errors import InputError
 from prefixlab.base.units import Format
 from prefixlab.report import blocks
-from prefixlab.report.blocks import Evidence, Html
+from prefixlab.report.blocks import Evidence, format_for, parts
 from prefixlab.report.style import PALETTE, label_axis, legend_above, new_figure
 
-_STYLE = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
-# A column's name says how to write it.
-_FORMAT_BY_ENDING: dict[str, Format] = {
-    "_ms": units.ms,
-    "_s": units.duration,
-    "_usd": units.usd,
-    "share": units.percent,
-    "utilisation": units.percent,
-    "speedup": units.times,
-    "_ratio": units.times,
-    "p_value": "{:.1g}".format,
-}
 
-
-def say(sentence: str, evidence: Evidence, *more_evidence: Evidence) -> None:
-    _show((blocks.plain(sentence) + blocks.mark(evidence, *more_evidence)).inside("p"))
+def say(sentence: str, *evidence: Evidence) -> None:
+    _show(parts.say("", sentence, evidence))
 
 
 def reveal(guess: Any, actual: float, what: str, written: Format, evidence: Evidence) -> None:
     """A result, and how near the learner's prediction came."""
-    result = blocks.plain(f"{what}: {written(actual)}.").inside("strong") + blocks.mark(evidence)
-    _show((result + blocks.plain(" " + judge(guess, actual, written))).inside("p", "reveal"))
+    _show(parts.reveal(f"{what}: {written(actual)}.", evidence, judge(guess, actual, written)))
 
 
 def judge(guess: Any, actual: float, written: Format) -> str:
@@ -56,15 +42,16 @@ def judge(guess: Any, actual: float, written: Format) -> str:
     return f"You predicted {written(predicted)}: {f'{units.times(ratio)} ' if ratio else ''}{direction}."
 
 
-def table(rows: Any, caption: str, evidence: Evidence, *more_evidence: Evidence) -> None:
-    """`rows` is a DataFrame or a list of dicts."""
+def table(rows: Any, caption: str, *evidence: Evidence) -> None:
+    """`rows` is a DataFrame or a list of dicts. A column's name gives its heading and its unit."""
     data = pd.DataFrame(rows)
-    columns = {name: (_heading(name), _format_of(data[name])) for name in data.columns}
-    _show(blocks.table(data, columns, "lesson", caption, evidence, *more_evidence))
+    _show(
+        blocks.table(data, {name: _heading(name) for name in data.columns}, "lesson", caption, *evidence).html
+    )
 
 
-def figure(drawing: Figure, data: pd.DataFrame, caption: str, evidence: Evidence, *more: Evidence) -> None:
-    _show(blocks.figure(drawing, data, "lesson", caption, evidence, *more))
+def figure(drawing: Figure, data: pd.DataFrame, caption: str, *evidence: Evidence) -> None:
+    _show(blocks.figure(drawing, data, "lesson", caption, *evidence).html)
 
 
 def lines(
@@ -76,9 +63,9 @@ def lines(
         axes.plot(rows[x].astype(float), rows[y], color=colour, marker=marker, label=name)
         if model:
             axes.plot(rows[x].astype(float), rows[model], ":", color=colour)
-    is_share = _format_of(data[y]) is units.percent
+    is_share = format_for(data[y]) is units.percent
     label_axis(axes.xaxis, labels[x], units.compact, log=True)
-    label_axis(axes.yaxis, labels[y], _format_of(data[y]), log=not is_share)
+    label_axis(axes.yaxis, labels[y], format_for(data[y]), log=not is_share)
     if is_share:
         axes.set_ylim(bottom=0)
     legend_above(drawing, axes)
@@ -90,12 +77,5 @@ def _heading(column: str) -> str:
     return name[0].upper() + name[1:]
 
 
-def _format_of(column: pd.Series) -> Format:
-    plain = units.number if column.dtype.kind in "iuf" else units.text
-    return next((form for end, form in _FORMAT_BY_ENDING.items() if str(column.name).endswith(end)), plain)
-
-
-def _show(block: Html) -> None:
-    # The last two classes stop Jupyter from reading the text between two dollar amounts as a formula.
-    body = block.inside("div", "prefixlab-lesson tex2jax_ignore mathjax_ignore").html
-    display(HTML(f"<style>{_STYLE}</style>{body}"))
+def _show(html: Markup) -> None:
+    display(HTML(str(parts.lesson_output(html))))

@@ -5,7 +5,7 @@ import inspect
 import random
 from typing import TYPE_CHECKING, Any
 
-from prefixlab.records.measurement import Measurement
+from prefixlab.records.measurement import DEFAULT_MEASUREMENT, Measurement
 
 if TYPE_CHECKING:  # the lessons on prices need no torch
     from prefixlab.engine import Engine
@@ -49,7 +49,7 @@ def this_machine(engine: "Engine") -> str:
 
 
 def load_h100() -> Measurement:
-    return Measurement.load("h100-llama-3.1-8b-vllm")
+    return Measurement.load(DEFAULT_MEASUREMENT)
 
 
 def handbook(benches: int) -> str:

@@ -12,13 +12,14 @@ from typing import Any
 import orjson
 
 from prefixlab.base.errors import InputError, suggest
+from prefixlab.base.tokens import byte_length, tokens_in_bytes
+from prefixlab.base.typed import ttl_label
 from prefixlab.contracts import contracts_for
-from prefixlab.workload.prompts.prompt import byte_length, estimate_tokens
 from prefixlab.workload.prompts.segments import Segment, canonical_json, prefix_version
 
 Json = dict[str, Any]
 
-_LIFETIMES = {"anthropic": ("5m", "1h"), "openai-responses": ("30m", "12h"), "openai-chat": ("30m",)}
+_APIS = ("anthropic", "openai-responses", "openai-chat")  # the last cannot ask for a longer lifetime
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,15 @@ def assemble(
     "openai-responses" or "openai-chat"; by default the first for Claude and the second for other models.
     """
     contract = contracts_for(model)[0]
-    api = api or ("anthropic" if contract.name == "anthropic" else "openai-responses")
-    if api not in _LIFETIMES:
-        raise InputError(f"There is no API {api!r}. {suggest(api, _LIFETIMES)}")
-    if (api == "anthropic") != (contract.name == "anthropic") and contract.max_breakpoints:
+    api = api or ("anthropic" if contract.dialect == "anthropic" else "openai-responses")
+    if api not in _APIS:
+        raise InputError(f"There is no API {api!r}. {suggest(api, _APIS)}")
+    if (api == "anthropic") != (contract.dialect == "anthropic") and contract.max_breakpoints:
         raise InputError(f"{model}'s breakpoints cannot be sent through {api}. Leave out `api`.")
-    lifetimes = _LIFETIMES[api] if contract.max_breakpoints else ()
-    if ttl is not None and ttl not in lifetimes:
-        raise InputError(
-            f"Through {api}, {model} has no TTL {ttl!r}. Use {' or '.join([*lifetimes, 'None'])}."
-        )
+    offered = contract.lifetimes[: 1 if api == "openai-chat" else None] if contract.max_breakpoints else ()
+    labels = [ttl_label(lifetime.ttl_s) for lifetime in offered]
+    if ttl is not None and ttl not in labels:
+        raise InputError(f"Through {api}, {model} has no TTL {ttl!r}. Use {' or '.join([*labels, 'None'])}.")
 
     segments = [segment for segment in segments if segment.text]
     instructions = [segment.text for segment in segments if segment.stable and not segment.name]
@@ -86,7 +86,7 @@ def assemble(
     else:
         opening = [{"role": "system", "content": system}] if system else []
         body["input" if api == "openai-responses" else "messages"] = opening + messages
-    return Assembled(body, messages, version, estimate_tokens(prefix_bytes), contract.minimum_tokens)
+    return Assembled(body, messages, version, tokens_in_bytes(prefix_bytes), contract.shortest_entry_tokens)
 
 
 def _canonical(objects: Iterable[Mapping[str, Any]]) -> list[Json]:

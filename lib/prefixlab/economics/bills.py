@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from prefixlab.records.prices import ModelPrices, Prices, RatePeriod, Rates
+from prefixlab.base.typed import write_name
+from prefixlab.records.prices import ModelPrices, Prices, RatePeriod
+from prefixlab.records.workload import write_columns
 
 Floats = NDArray[np.float64]
 
 COST_PARTS = ["uncached_input_usd", "cache_read_usd", "cache_write_usd", "storage_usd", "output_usd"]
-RATE_NAMES = [name for name in Rates.model_fields if name != "above_input_tokens"]
 DAY_S = 86_400
 
 
@@ -47,10 +48,22 @@ def bill(
     unix_s = counts("time_s") if wall_clock else np.full(len(requests), np.nan)
     # A service tier or region was bought for the logged model, and says nothing about another.
     logged = (requests if model is None else requests[[]]).reindex(columns=["service_tier", "inference_geo"])
-    table = np.full((len(RATE_NAMES), len(requests)), np.nan)
+    long_writes = {
+        write_name(ttl_s): np.nan_to_num(counts(column)) for ttl_s, column in write_columns(requests).items()
+    }
+    names = [
+        "input",
+        "output",
+        "cache_read",
+        "cache_write",
+        "storage_per_hour",
+        "per_request_usd",
+        *long_writes,
+    ]
+    table = np.full((len(names), len(requests)), np.nan)
     for priced, rows in _rows_by_model(requests, prices, model):
-        table[:, rows] = _rates(priced, prompt[rows], unix_s[rows], at_logged_dates, logged.iloc[rows])
-    rate = dict(zip(RATE_NAMES, table, strict=True))
+        table[:, rows] = _rates(priced, names, prompt[rows], unix_s[rows], at_logged_dates, logged.iloc[rows])
+    rate = dict(zip(names, table, strict=True))
 
     def usd(tokens: Floats, rate_name: str) -> Floats:
         """No tokens cost nothing, even at a rate that is not sold; but an unknown model stays unknown."""
@@ -59,14 +72,11 @@ def bill(
     # A missing count does not matter where those tokens cost the same as any other input.
     read = np.where(np.isnan(read) & (rate["cache_read"] == rate["input"]), 0, read)
     written = np.where(np.isnan(written) & (rate["cache_write"] == rate["input"]), 0, written)
-    for_1h = np.nan_to_num(counts("cache_write_1h_tokens"))
-    for_12h = np.nan_to_num(counts("cache_write_12h_tokens"))
+    writes = {"cache_write": written - sum(long_writes.values()), **long_writes}
     costs = {
         "uncached_input_usd": usd(prompt - read - written, "input") + rate["per_request_usd"],
         "cache_read_usd": usd(read, "cache_read"),
-        "cache_write_usd": usd(written - for_1h - for_12h, "cache_write")
-        + usd(for_1h, "cache_write_1h")
-        + usd(for_12h, "cache_write_12h"),
+        "cache_write_usd": np.sum([usd(tokens, name) for name, tokens in writes.items()], axis=0),
         "storage_usd": usd(np.nan_to_num(counts("storage_token_hours")), "storage_per_hour"),
         "output_usd": usd(counts("output_tokens"), "output"),
     }
@@ -88,11 +98,16 @@ def _rows_by_model(
 
 
 def _rates(
-    model: ModelPrices, prompt_tokens: Floats, unix_s: Floats, at_logged_dates: bool, logged: pd.DataFrame
+    model: ModelPrices,
+    names: list[str],
+    prompt_tokens: Floats,
+    unix_s: Floats,
+    at_logged_dates: bool,
+    logged: pd.DataFrame,
 ) -> Floats:
-    """[RATE_NAMES, requests]. `logged` holds each request's `service_tier` and `inference_geo`."""
+    """[names, requests]. `logged` holds each request's `service_tier` and `inference_geo`."""
     dated_s = unix_s if at_logged_dates else np.full(len(unix_s), np.nan)
-    off_peak = rates = _tier_rates(model.periods[0], prompt_tokens)
+    off_peak = rates = _tier_rates(model.periods[0], names, prompt_tokens)
     for period in model.periods[1:]:
         start = datetime.datetime.combine(
             period.from_date or datetime.date.min, datetime.time(), datetime.UTC
@@ -102,7 +117,7 @@ def _rates(
             applies &= logged["service_tier"].isin([period.service_tier]).to_numpy()
         if not applies.any():
             continue
-        listed = _tier_rates(period, prompt_tokens)
+        listed = _tier_rates(period, names, prompt_tokens)
         if period.utc_hours is None:
             off_peak = np.where(applies, listed, off_peak)
             rates = np.where(applies, listed, rates)
@@ -116,10 +131,8 @@ def _rates(
     return rates
 
 
-def _tier_rates(period: RatePeriod, prompt_tokens: Floats) -> Floats:
-    table = np.array(
-        [[getattr(tier, name) for tier in period.tiers] for name in RATE_NAMES], dtype=np.float64
-    )
+def _tier_rates(period: RatePeriod, names: list[str], prompt_tokens: Floats) -> Floats:
+    table = np.array([list(map(tier.by_name().get, names)) for tier in period.tiers], dtype=np.float64).T
     thresholds = [tier.above_input_tokens for tier in period.tiers[1:]]
     return table[:, np.searchsorted(thresholds, prompt_tokens, side="left")]
 

@@ -28,7 +28,7 @@ def break_even_table(prices: Prices) -> pd.DataFrame:
     for name, model in prices.models.items():
         rates = model.rates()
         for lifetime in model.contracts[0].lifetimes:
-            if rates.input and (write_rate := getattr(rates, lifetime.write_rate)) is not None:
+            if rates.input and (write_rate := rates.by_name().get(lifetime.write_rate)) is not None:
                 write, read = write_rate / rates.input, rates.cache_read / rates.input
                 uses = break_even_uses(write, read), first_saving_use(write, read)
                 rows.append((name, lifetime.seconds, write, read, *uses))

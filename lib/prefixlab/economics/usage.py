@@ -7,12 +7,10 @@ import pandas as pd
 from prefixlab.economics.bills import bill, price_names
 from prefixlab.economics.prices import Overrides, resolve_logged_prices
 from prefixlab.records.prices import Prices
-from prefixlab.records.workload import Workload
+from prefixlab.records.workload import Workload, write_columns
 from prefixlab.workload.hit_rates import HitRates, hit_rates
 
 NO_MODEL = "(no model)"
-
-_LIFETIME_COUNTS = ["cache_write_1h_tokens", "cache_write_12h_tokens"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +73,8 @@ def summarize_usage(
 
 
 def _counts(requests: pd.DataFrame, pays_for_no_writes: pd.Series) -> pd.DataFrame:
-    reported = ["input_tokens", "cache_read_tokens", "cache_write_tokens", *_LIFETIME_COUNTS, "output_tokens"]
+    by_lifetime = list(write_columns(requests).values())
+    reported = ["input_tokens", "cache_read_tokens", "cache_write_tokens", *by_lifetime, "output_tokens"]
     rows = requests[reported].astype(float)
     # Where a model has no write rate, as at Gemini or DeepSeek, there is no such count to be missing.
     rows.loc[pays_for_no_writes & rows["cache_write_tokens"].isna(), "cache_write_tokens"] = 0
@@ -83,9 +82,9 @@ def _counts(requests: pd.DataFrame, pays_for_no_writes: pd.Series) -> pd.DataFra
     uncached = rows["input_tokens"] - rows["cache_read_tokens"] - rows["cache_write_tokens"].fillna(0)
     rows.insert(0, "requests", requests["side_call"].fillna(False).eq(False).astype(float))
     rows.insert(2, "uncached_input_tokens", uncached)
-    # No provider sells both long lifetimes, so a count for one rules out the other.
-    settled = rows[_LIFETIME_COUNTS].notna().any(axis=1) | (rows["cache_write_tokens"] == 0)
-    for name in _LIFETIME_COUNTS:
+    # A producer that counts one long lifetime counts all that its provider sells.
+    settled = rows[by_lifetime].notna().any(axis=1) | (rows["cache_write_tokens"] == 0)
+    for name in by_lifetime:
         rows[name] = rows[name].mask(settled & rows[name].isna(), 0)
     return rows
 
@@ -111,7 +110,7 @@ def _caveats(requests: pd.DataFrame, rows: pd.DataFrame, has_price: pd.Series) -
         "Requests with no price because their model charges for those writes": unexplained & ~other_terms,
         "Requests with no price because their service tier or cache lifetime has none listed": other_terms,
         "Requests whose writes name no lifetime, and are billed at the shortest": (
-            (rows["cache_write_tokens"] > 0) & rows[_LIFETIME_COUNTS[0]].isna()
+            (rows["cache_write_tokens"] > 0) & rows[list(write_columns(rows).values())].isna().all(axis=1)
         ),
         "Requests billed at the charge that the log reports": requests["reported_cost_usd"].notna(),
     }

@@ -4,113 +4,76 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from markupsafe import Markup
+
+from prefixlab.base.units import duration, plural, when
 from prefixlab.cache.index import PrefixIndex
 from prefixlab.cache.tree import Node
-from prefixlab.display.drawing import (
-    CACHED,
-    COMPUTED,
-    FAINT,
-    GENERATED,
-    LINE,
-    bar,
-    card,
-    filled,
-    plural,
-    soft,
-    text,
-    tree,
-)
-from prefixlab.engine.engine import Engine
-from prefixlab.engine.requests import Reply
+from prefixlab.display.cards import draw, outline, shares, shortened
 
-MONOSPACE = "font-family:ui-monospace,Menlo,Consolas,monospace;font-size:.9em;white-space:pre-wrap"
 EDGE_TOKENS = 40  # shown at each end of a long stretch of a prompt
 MOST_STRETCHES = 24
 MOST_PAGES = 6  # in one line of the tree
 MOST_TICKS = 100  # on a timeline
 
+Stretch = tuple[Sequence[int], str]  # token ids, and whether they were "cached", "computed" or "generated"
 
-def reply_html(reply: Reply, tokenizer: Any) -> str:
-    stretches = [*_prompt_stretches(reply), (reply.token_ids, GENERATED)]
+
+def reply_card(
+    stretches: list[Stretch],
+    cached_tokens: int,
+    miss_reason: str | None,
+    times_ms: list[float],
+    tokenizer: Any,
+) -> str:
     shown = [
-        filled(_abridged(ids, tokenizer), colour, MONOSPACE) for ids, colour in stretches[:MOST_STRETCHES]
+        draw.tokens(_abridged(ids, tokenizer), kind) for ids, kind in stretches[:MOST_STRETCHES] if len(ids)
     ]
-    prose = "".join(shown) + (" …" if len(stretches) > MOST_STRETCHES else "")
-    counts = {
-        "cached": (reply.cached_tokens, CACHED),
-        "computed": (reply.prompt_tokens - reply.cached_tokens, COMPUTED),
-        "generated": (len(reply.token_ids), GENERATED),
-    }
-    shares = bar({f"{tokens:,} {name}": (tokens, colour) for name, (tokens, colour) in counts.items()})
-    facts = [f"{reply.cached_tokens:,} of {plural(reply.prompt_tokens, 'prompt token')} cached"]
-    facts += [f"miss: {text(reply.miss_reason)}"] if reply.miss_reason else []
-    return card("Reply", facts, prose, soft("Tokens") + shares, _timeline(reply.token_times_ms))
+    prose = Markup().join(shown) + when(stretches[MOST_STRETCHES:], " …")
+    prompt_tokens = sum(len(ids) for ids, _ in stretches[:-1])
+    counts = {"cached": cached_tokens, "computed": prompt_tokens - cached_tokens, "generated": len(times_ms)}
+    facts = [f"{cached_tokens:,} of {plural(prompt_tokens, 'prompt token')} cached"]
+    facts += [f"miss: {miss_reason}"] if miss_reason else []
+    tokens = draw.soft("Tokens") + shares({kind: (count, kind) for kind, count in counts.items()})
+    return draw.card("Reply", facts, [prose, tokens, _timeline(times_ms)])
 
 
-def engine_html(engine: Engine) -> str:
+def engine_card(name: str, setting: str, index: PrefixIndex, tokenizer: Any) -> str:
     """Only looks, and takes no lock, so it may also be called from `on_step`."""
-    profile, index = engine.runner.profile, engine.index
-    held = index.num_pages - index.num_available
     expired = sum(_is_expired(node, index) for root in index.roots.values() for node in root.descendants())
     pages = {
-        f"{index.num_idle - expired:,} cached": (index.num_idle - expired, CACHED),
-        f"{expired:,} expired": (expired, LINE),
-        f"{held:,} held by running requests": (held, COMPUTED),
-        f"{index.num_free:,} free": (index.num_free, FAINT),
+        "cached": (index.num_idle - expired, "cached"),
+        "expired": (expired, "line"),
+        "held by running requests": (index.num_pages - index.num_available, "computed"),
+        "free": (index.num_free, "faint"),
     }
-    facts = [
-        f"{profile.device.type}, {str(profile.dtype).removeprefix('torch.')}, {engine.backend}",
-        f"{plural(index.num_pages, 'page')} of {plural(index.page_tokens, 'token')}",
-        "no TTL" if engine.ttl_s is None else f"TTL {engine.ttl_s:,g} s",
-    ]
-    name = (engine.model.name_or_path or "").rpartition("/")[2] or engine.model.config.model_type
-    return card(
-        f"Engine: {text(name)}", facts, soft("Pages") + bar(pages), _prefix_tree(index, engine.tokenizer)
-    )
+    size = f"{plural(index.num_pages, 'page')} of {plural(index.page_tokens, 'token')}"
+    facts = [setting, size, "no TTL" if index.ttl_s is None else f"TTL {duration(index.ttl_s)}"]
+    sections = [draw.soft("Pages") + shares(pages), _prefix_tree(index, tokenizer)]
+    return draw.card(f"Engine: {shortened(name)}", facts, sections)
 
 
-def _prompt_stretches(reply: Reply) -> list[tuple[Sequence[int], str]]:
-    """A cached prefix and the rest, unless the reply is of prompt modules and says where its parts lie."""
-    ids = reply.prompt_ids
-    if spans := getattr(reply, "spans", None):
-        return [
-            (ids[span.start : span.start + span.tokens], COMPUTED if span.source == "computed" else CACHED)
-            for span in spans
-        ]
-    both = [(ids[: reply.cached_tokens], CACHED), (ids[reply.cached_tokens :], COMPUTED)]
-    return both if reply.cached_tokens else both[1:]
-
-
-def _spelled(ids: Sequence[int], tokenizer: Any, most_characters: int) -> str:
+def _spelled(ids: Sequence[int], tokenizer: Any, most_characters: int = 30 * EDGE_TOKENS) -> str:
     words = "".join(f" {token}" for token in ids) if tokenizer is None else tokenizer.decode(list(ids))
-    return text(words.replace("\n", "↵"), most_characters)
+    return shortened(words.replace("\n", "↵"), most_characters)
 
 
 def _abridged(ids: Sequence[int], tokenizer: Any) -> str:
-    most_characters = 30 * EDGE_TOKENS
     if len(ids) <= 3 * EDGE_TOKENS:
-        return _spelled(ids, tokenizer, most_characters)
-    first, last = (
-        _spelled(end, tokenizer, most_characters) for end in (ids[:EDGE_TOKENS], ids[-EDGE_TOKENS:])
-    )
-    return f"{first} <em>[… {len(ids) - 2 * EDGE_TOKENS:,} tokens …]</em> {last}"
+        return _spelled(ids, tokenizer)
+    gap = draw.soft(f" [… {len(ids) - 2 * EDGE_TOKENS:,} tokens …] ")
+    return _spelled(ids[:EDGE_TOKENS], tokenizer) + gap + _spelled(ids[-EDGE_TOKENS:], tokenizer)
 
 
 def _timeline(times_ms: list[float]) -> str:
     """From the request's arrival to its last token, with a tick at each token, or at every n-th."""
     first_ms, last_ms = times_ms[0], times_ms[-1]
-    stride = -(-len(times_ms) // MOST_TICKS)
-    spans = [
-        f'<div style="width:{100 * (end - start) / last_ms:.2f}%;box-sizing:border-box;'
-        f'border-right:1px solid currentColor;background:{GENERATED if start else COMPUTED}"></div>'
-        for start, end in pairwise([0, *times_ms[:-1:stride], last_ms])
-    ]
-    legend = filled(soft(f"{first_ms:,.1f} ms to the first token"), COMPUTED)
+    ticks = [0, *times_ms[: -1 : -(-len(times_ms) // MOST_TICKS)], last_ms]
+    sizes = [(end - start, "generated" if start else "computed") for start, end in pairwise(ticks)]
+    legend = [(f"{first_ms:,.1f} ms to the first token", "computed")]
     if later := len(times_ms) - 1:
-        legend += " " + filled(
-            soft(f"{later:,} more at {(last_ms - first_ms) / later:,.1f} ms each"), GENERATED
-        )
-    return f'{soft("Time")}<div style="display:flex;height:10px;margin:4px 0">{"".join(spans)}</div>{legend}'
+        legend.append((f"{later:,} more at {(last_ms - first_ms) / later:,.1f} ms each", "generated"))
+    return draw.soft("Time") + draw.bar(sizes, legend, ticks=True)
 
 
 def _prefix_tree(index: PrefixIndex, tokenizer: Any) -> str:
@@ -121,27 +84,23 @@ def _prefix_tree(index: PrefixIndex, tokenizer: Any) -> str:
             pages_below[node] = 1 + sum(pages_below[child] for child in node.children)
 
     def page(node: Node) -> str:
-        label = f'<sup style="opacity:.75">{node.page}</sup>{_spelled(node.tokens, tokenizer, 28)}'
-        style = f"display:inline-block;margin:1px;border:1px solid {LINE};{MONOSPACE}"
-        if node.refcount:
-            return filled(label, COMPUTED, style)
-        if _is_expired(node, index):
-            return filled(f"<del>{label}</del>", FAINT, style)
-        return filled(label, CACHED, style)
+        is_expired = _is_expired(node, index)
+        colour = "computed" if node.refcount else "faint" if is_expired else "cached"
+        return draw.page(node.page, _spelled(node.tokens, tokenizer, 28), colour, is_expired)
 
-    def draw(node: Node) -> str:
+    def line(node: Node) -> str:
         if node.parent is None:
             tenant = node.scope[0] if isinstance(node.scope, tuple) else node.scope
-            return f"Tenant “{text(tenant)}”" if tenant else "Default tenant"
+            return f"Tenant “{shortened(tenant)}”" if tenant else "Default tenant"
         run = _run_from(node)
         boxes = [page(each) for each in (run if len(run) <= MOST_PAGES else [run[0], run[-1]])]
         if len(run) > MOST_PAGES:
-            boxes.insert(1, soft(f" … {len(run) - 2:,} pages … "))
-        return "".join(boxes) + " " + soft(plural(sum(len(each.tokens) for each in run), "token"))
+            boxes.insert(1, draw.soft(f" … {len(run) - 2:,} pages … "))
+        return Markup().join(boxes) + " " + draw.soft(plural(sum(len(each.tokens) for each in run), "token"))
 
-    roots = [root for root in index.roots.values() if root.children]
-    outline = tree(roots, lambda node: _run_from(node)[-1].children, pages_below.__getitem__, draw)
-    return outline or "Nothing is cached."
+    if not (roots := [root for root in index.roots.values() if root.children]):
+        return "Nothing is cached."
+    return outline(roots, lambda node: _run_from(node)[-1].children, pages_below.__getitem__, line)
 
 
 def _is_expired(node: Node, index: PrefixIndex) -> bool:

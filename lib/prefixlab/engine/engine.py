@@ -133,9 +133,13 @@ class Engine:
         return f"<Engine of {type(self.model).__name__}, {self.backend}, cache_tokens={self.cache_tokens}>"
 
     def _repr_html_(self) -> str:
-        from prefixlab.engine.cards import engine_html
+        from prefixlab.engine.cards import engine_card
 
-        return engine_html(self)
+        name = (self.model.name_or_path or "").rpartition("/")[2] or self.model.config.model_type
+        dtype = str(self.runner.profile.dtype).removeprefix("torch.")
+        return engine_card(
+            name, f"{self.model.device.type}, {dtype}, {self.backend}", self.index, self.tokenizer
+        )
 
     @property
     def cache_tokens(self) -> int:

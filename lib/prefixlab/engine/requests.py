@@ -70,9 +70,16 @@ class Reply:
         return vars(self) | {"tokenizer": None}
 
     def _repr_html_(self) -> str:
-        from prefixlab.engine.cards import reply_html
+        from prefixlab.engine.cards import reply_card
 
-        return reply_html(self, vars(self)["tokenizer"])
+        stretches = [*self._prompt_stretches(), (self.token_ids, "generated")]
+        return reply_card(
+            stretches, self.cached_tokens, self.miss_reason, self.token_times_ms, vars(self)["tokenizer"]
+        )
+
+    def _prompt_stretches(self) -> list[tuple[Sequence[int], str]]:
+        ids = self.prompt_ids
+        return [(ids[: self.cached_tokens], "cached"), (ids[self.cached_tokens :], "computed")]
 
     @property
     def prompt_tokens(self) -> int:

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from prefixlab.base.errors import InputError
-from prefixlab.measure.audit_results import FEWEST_TRIALS, Audit
+from prefixlab.measure.audit_results import FEWEST_TRIALS, Audit, Group
 from prefixlab.measure.endpoint import Endpoint
 from prefixlab.measure.experiment import open_target, quiet, run_experiment, today
-from prefixlab.measure.target import Call, Model, Progress, Result, Target, unseeded
+from prefixlab.measure.target import RATE_LIMIT, Call, Model, Progress, Result, Target, unseeded
 
 SHARED_SHARE = 0.95  # of a prompt, as in the paper
 DEFAULT_PROMPT_TOKENS = 256
@@ -95,12 +95,12 @@ class _Run:
                 self.progress(f"{number} of {2 * trials} trials done")
             call = self._new_prompt(self.second)
             if is_miss:
-                self._time("miss", call)
+                self._time(Group.MISS, call)
             else:
-                written = self._time("write", replace(self.first, prefix=call.prefix, suffix=call.suffix))
-                if written and self._time("other tenant", self._with_new_end(call)):
+                written = self._time(Group.WRITE, replace(self.first, prefix=call.prefix, suffix=call.suffix))
+                if written and self._time(Group.OTHER_TENANT, self._with_new_end(call)):
                     # Having sent the prefix itself, it must now hit: the proof that a hit can be seen.
-                    self._time("same tenant", self._with_new_end(call))
+                    self._time(Group.SAME_TENANT, self._with_new_end(call))
             yield
         if flood_requests:
             self.progress("Testing eviction")
@@ -108,7 +108,8 @@ class _Run:
 
     def audit(self) -> Audit:
         names = self.target.engine.name, self.target.model.name, self.tenants
-        return Audit(pd.DataFrame(self.samples), *names, self.prompt_tokens, today(), self.eviction)
+        found = pd.DataFrame(self.samples), *names, self.prompt_tokens, today(), self.eviction
+        return Audit(*found, in_process=self.target.engine.in_process)
 
     def _flood(self, requests: int) -> Iterator[None]:
         call = self._new_prompt(self.first)
@@ -136,11 +137,11 @@ class _Run:
     def _send(self, call: Call) -> Result:
         return self.target.send([call])[0]
 
-    def _time(self, group: str, call: Call) -> bool:
+    def _time(self, group: Group, call: Call) -> bool:
         """Record a request, and say whether it was answered. Its one output token may have no content."""
         result = self._send(call)
-        self.samples += [{"group": group, "failure": "rate limit"}] * result.retries
-        if result.failure or group != "write":
+        self.samples += [{"group": group, "failure": RATE_LIMIT}] * result.retries
+        if result.failure or group != Group.WRITE:
             counts = {"input_tokens": result.input_tokens, "cache_read_tokens": result.cache_read_tokens}
             self.samples.append(
                 {"group": group, "time_ms": result.e2e_ms, "failure": result.failure} | counts

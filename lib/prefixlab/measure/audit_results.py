@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
@@ -15,9 +16,21 @@ from prefixlab.records.saved import open_record, save_record
 SIGNIFICANCE = 1e-8  # the paper's
 FEWEST_TRIALS = 15  # with fewer, not even two fully separate distributions reach it
 
+
+class Group(StrEnum):
+    MISS = "miss"  # a new prompt
+    OTHER_TENANT = "other tenant"  # one whose prefix the first tenant has sent
+    SAME_TENANT = "same tenant"  # one whose prefix the timed tenant has sent itself
+    WRITE = "write"  # the first tenant's own request, kept only if it failed
+
+
+class Isolation(StrEnum):
+    SHARED = "shared"
+    NOT_DETECTED = "not detected"
+    INCONCLUSIVE = "inconclusive"
+
+
 AUDIT_COLUMNS = {
-    # "miss": a new prompt. "other tenant": one whose prefix the first tenant has sent. "same tenant": one
-    # whose prefix the timed tenant has sent itself. "write": the first tenant's, kept only if it failed.
     "group": "string",
     "time_ms": "float64",
     "input_tokens": "Int64",
@@ -48,19 +61,20 @@ class Audit:
     eviction: dict[str, float | None] = field(default_factory=dict)
     complete: bool = True
     notes: list[str] = field(default_factory=list)
+    in_process: bool = False  # the target was prefixlab's own engine
 
     def __post_init__(self) -> None:
         self.samples = typed_table(self.samples, AUDIT_COLUMNS)
 
     def tests(self) -> pd.DataFrame:
         """Each kind of repeated prefix against the misses. `ks_distance`, from 0 to 1, is the effect size."""
-        miss_ms, rows = self._answered("miss")["time_ms"], []
-        for group in ("same tenant", "other tenant"):
+        miss_ms, rows = self._answered(Group.MISS)["time_ms"], []
+        for group in (Group.SAME_TENANT, Group.OTHER_TENANT):
             samples = self._answered(group)
             distance, p_value = timing_test(samples["time_ms"], miss_ms)
             rows.append(
                 {
-                    "group": group,
+                    "group": group.value,
                     "samples": len(samples),
                     "p50_ms": samples["time_ms"].median(),
                     "p95_ms": samples["time_ms"].quantile(0.95),
@@ -77,37 +91,45 @@ class Audit:
         return pd.DataFrame(rows)
 
     @property
-    def verdict(self) -> str:
-        """One of "shared", "not detected" and "inconclusive". A reported read is evidence, as timing is."""
+    def verdict(self) -> Isolation:
+        """A reported read is evidence, as timing is."""
         same, other = self.tests().to_dict("records")
         if other["detected"] or self._leaked_reads():
-            return "shared"
+            return Isolation.SHARED
         # A near miss of the paper's very strict threshold is no reassurance.
-        return "not detected" if same["detected"] and other["p_value"] > 0.001 else "inconclusive"
+        is_clear = same["detected"] and other["p_value"] > 0.001
+        return Isolation.NOT_DETECTED if is_clear else Isolation.INCONCLUSIVE
 
     @property
     def conclusion(self) -> str:
+        return " ".join(self.sentences())
+
+    def sentences(self) -> list[str]:
+        """The finding, and then what it rests on."""
         same, other = self.tests().to_dict("records")
         if not other["samples"] or math.isnan(other["p_value"]):
-            return "Inconclusive: too few requests were answered. No detection is not proof of isolation."
+            return [
+                "Inconclusive: too few requests were answered.",
+                "No detection is not proof of isolation.",
+            ]
         evidence = (
             f"A prefix that the first tenant had sent took a median of {other['p50_ms']:,.1f} ms, against "
             f"{other['miss_p50_ms']:,.1f} ms for a new one (D = {other['ks_distance']:.2f}, "
             f"p = {other['p_value']:.2g}, n = {other['samples']})."
         )
-        if self.verdict == "shared":
+        if self.verdict == Isolation.SHARED:
             leaks = self._leaked_reads()
-            reads = f" The target itself reported a read on {leaks} of those requests." if leaks else ""
-            return f"The cache is shared, with {self.tenants}. {evidence}{reads}"
+            reads = [f"The target itself reported a read on {leaks} of those requests."] if leaks else []
+            return [f"The cache is shared, with {self.tenants}.", evidence, *reads]
         caveat = "No detection is not proof of isolation: other lengths, routes or loads may still leak."
-        if self.verdict == "not detected":
-            return f"No sharing was detected between {self.tenants}. {evidence} {caveat}"
+        if self.verdict == Isolation.NOT_DETECTED:
+            return [f"No sharing was detected between {self.tenants}.", evidence, caveat]
         why = (
             "the timing hints at sharing"
             if same["detected"]
             else "not even a tenant's own hits were detected"
         )
-        return f"Inconclusive: {why}. Try more --trials or --prompt-tokens. {evidence} {caveat}"
+        return [f"Inconclusive: {why}.", "Try more --trials or --prompt-tokens.", evidence, caveat]
 
     @property
     def evicted(self) -> bool | None:
@@ -141,13 +163,13 @@ class Audit:
         with open_record(path, "Audit") as fields:
             return cls(pd.DataFrame(fields.pop("samples")), **fields)
 
-    def _answered(self, group: str) -> pd.DataFrame:
+    def _answered(self, group: Group) -> pd.DataFrame:
         return self.samples[self.samples["group"] == group].dropna(subset="time_ms")
 
     def _leaked_reads(self) -> int:
         """Requests that read half a prompt more than any miss did: a template's header is no leak."""
-        miss_reads = self._answered("miss")["cache_read_tokens"]
+        miss_reads = self._answered(Group.MISS)["cache_read_tokens"]
         if miss_reads.empty:
             return 0
-        beyond_header = self._answered("other tenant")["cache_read_tokens"] - miss_reads.fillna(0).max()
+        beyond_header = self._answered(Group.OTHER_TENANT)["cache_read_tokens"] - miss_reads.fillna(0).max()
         return int((beyond_header >= self.prompt_tokens / 2).sum())

@@ -25,7 +25,7 @@ from prefixlab.engine.facts.shapes import (
 from prefixlab.engine.model.loading import default_device, default_dtype
 from prefixlab.engine.pool import free_bytes
 from prefixlab.measure.target import Call, Model, Progress, Result, Target, unseeded
-from prefixlab.records.measurement import DeviceFacts, EngineFacts
+from prefixlab.records.measurement import DeviceFacts, EngineFacts, Fidelity
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -58,6 +58,7 @@ class EngineTarget(Target):
             page_tokens=1,  # hits are exact to the token, whatever the size of a page
             max_step_tokens=engine.max_step_tokens,
             max_requests=engine.max_requests,
+            in_process=True,
         )
         self.reads_text = engine.tokenizer is not None
         self.skippable_ttl_s = engine.ttl_s if isinstance(engine.clock, ManualClock) else None
@@ -94,7 +95,7 @@ class EngineTarget(Target):
     def approve(self, sizes: Iterable[tuple[int, int]]) -> None:
         """The engine is free."""
 
-    def fidelity(self) -> dict[str, float | str]:
+    def fidelity(self) -> Fidelity:
         room = min(self.instance.max_context_tokens, self.instance.cache_tokens)
         return measure_fidelity(self.instance, prefix_tokens=min(150, room // 4))
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from prefixlab.records.measurement import DeviceFacts, EngineFacts, ModelFacts
+from prefixlab.base.tokens import estimate_tokens
+from prefixlab.records.measurement import DeviceFacts, EngineFacts, Fidelity, ModelFacts
 
 if TYPE_CHECKING:
     from prefixlab.engine import Engine
@@ -19,6 +20,8 @@ Progress = Callable[[str], None]
 Text = str | list[int]  # token ids are for the engine only
 
 CLEARLY_FASTER = 0.7  # without counts, a warm request within this share of a cold one's time shows reuse
+
+RATE_LIMIT = "rate limit"  # the one failure that is tried again, and costs nothing
 
 # Never seeded: a prompt that is meant to be cold must be new on a second run too.
 unseeded = random.SystemRandom()
@@ -61,12 +64,8 @@ class Call:
         return [{"type": "function", "function": function}]
 
     def estimated_tokens(self) -> int:
-        """The prompt's rough size before any tokenizer has seen it."""
-        return estimate_tokens(self.prefix) + estimate_tokens(self.suffix)
-
-
-def estimate_tokens(text: Text) -> int:
-    return max(len(text.split()), len(text.encode()) // 4) if isinstance(text, str) else len(text)
+        """The rough size of a prompt that is text, before any tokenizer has seen it."""
+        return estimate_tokens(f"{self.prefix}{self.suffix}")
 
 
 @dataclass(frozen=True)
@@ -123,9 +122,9 @@ class Target(ABC):
         """A prompt of that length which shares nothing with any other."""
         return Call(self.filler(max(tokens - 1, 1)), self.filler(1))
 
-    def fidelity(self) -> dict[str, float | str]:
+    def fidelity(self) -> Fidelity | None:
         """Cached logits against the stock model's. A server does not show them."""
-        return {}
+        return None
 
     def redeploy(self) -> None:
         """Load the weights again, as the release of a new model would."""

@@ -9,10 +9,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from prefixlab.base.errors import InputError, suggest
-from prefixlab.measure.target import estimate_tokens
+from prefixlab.base.tokens import estimate_tokens
+from prefixlab.base.yaml_files import read_yaml
 from prefixlab.workload.files.log_records import read_records
 
 FIELDS = ("id", "class", "segments", "expected", "check", "output_tokens")
@@ -79,13 +78,7 @@ def _entries(path: Path) -> Iterator[tuple[str, Any]]:
         raise InputError(
             f"{path} is not a file of up to {MAX_YAML_BYTES >> 20} MiB. For more, use JSON Lines."
         )
-    try:
-        # This loader leaves every value as text, so `expected: no` and `expected: 007` mean what they say.
-        entries = yaml.load(path.read_bytes(), yaml.BaseLoader) or []
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{path}{line}: this is not valid UTF-8 YAML. Check indents and quotes.") from None
+    entries = read_yaml(path.read_bytes(), path) or []
     if not isinstance(entries, list):
         raise InputError(f"{path} must be a list of tasks, each starting with '- '.")
     yield from ((f"{path}, task {number}", entry) for number, entry in enumerate(entries, start=1))

@@ -60,6 +60,7 @@ class Trials:
     date: str
     complete: bool = True
     notes: list[str] = field(default_factory=list)
+    in_process: bool = False  # the target was prefixlab's own engine
 
     def __post_init__(self) -> None:
         self.rows = typed_table(self.rows, TRIAL_COLUMNS)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import pandas as pd
 
@@ -10,6 +10,8 @@ from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.files import bundled
 from prefixlab.base.tables import table_to_json, typed_table
 from prefixlab.records.saved import open_record, save_record
+
+DEFAULT_MEASUREMENT = "h100-llama-3.1-8b-vllm"  # prices self-hosting unless the user has a better one
 
 # A sample is of one kind:
 #   request  one request alone: its prompt, how much of it was cached, and its times
@@ -46,6 +48,7 @@ class ModelFacts:
     head_parameters: int | None = None  # vocabulary × hidden size, used once for each output token
     weight_bytes: int | None = None
     kv_bytes_per_token: int | None = None
+    state_bytes_per_request: int | None = None  # what does not grow with the context, such as recurrent state
     attention_flops_per_pair: int | None = None  # one query and one key, over all heads and layers
     max_context_tokens: int | None = None
 
@@ -66,6 +69,40 @@ class EngineFacts:
     page_tokens: int | None = None  # the granularity of a hit
     max_step_tokens: int | None = None
     max_requests: int | None = None
+    in_process: bool = False  # prefixlab's own engine, and not a server that one could deploy
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """Logits on a cached prefix against the stock model's."""
+
+    verdict: Literal["rounding", "corruption"]
+    rms_logit_error: float
+    max_logit_error: float
+    tolerated_rms_error: float
+    rounding_rms_error: float  # the stock model against itself, with its sums in another order
+    wrong_prefix_rms_error: float
+    min_top_two_margin: float  # an error over half of this may flip a token
+    top_token_agreement: float
+    positions: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Where times come from that nobody measured, and how far such times have been from real runs."""
+
+    source: str
+    error_median: float
+    error_max: float
+
+
+_PARTS = {
+    "model": ModelFacts,
+    "device": DeviceFacts,
+    "engine": EngineFacts,
+    "fidelity": Fidelity,
+    "estimate": Estimate,
+}
 
 
 @dataclass(eq=False)
@@ -77,14 +114,19 @@ class Measurement:
     date: str  # ISO 8601
     method: str
     versions: dict[str, str] = field(default_factory=dict)
-    fidelity: dict[str, float | str] = field(default_factory=dict)  # cached logits against the stock model's
+    fidelity: Fidelity | None = None  # a server does not show its logits
     # The serving model against measured loads: load, metric, measured_ms, predicted_ms.
     load_checks: list[dict[str, float | str]] = field(default_factory=list)
     complete: bool = True  # false if the sweep was interrupted
     notes: list[str] = field(default_factory=list)
+    estimate: Estimate | None = None  # None if the samples were measured
 
     def __post_init__(self) -> None:
         self.samples = typed_table(self.samples, SAMPLE_COLUMNS)
+
+    @property
+    def evidence(self) -> Literal["measured", "estimated"]:
+        return "estimated" if self.estimate else "measured"
 
     def save(self, path: str | Path) -> None:
         save_record(path, "Measurement", asdict(self) | {"samples": table_to_json(self.samples)})
@@ -101,10 +143,8 @@ class Measurement:
             path = shipped[str(path)]
         with open_record(path, "Measurement") as fields:
             fields["samples"] = pd.DataFrame(fields["samples"])
-            fields["model"] = ModelFacts(**fields["model"])
-            fields["device"] = DeviceFacts(**fields["device"])
-            fields["engine"] = EngineFacts(**fields["engine"])
-            return cls(**fields)
+            parts = {name: part(**fields[name]) for name, part in _PARTS.items() if fields.get(name)}
+            return cls(**fields | parts)
 
 
 def bundled_measurements() -> dict[str, Path]:

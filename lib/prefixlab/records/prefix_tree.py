@@ -1,11 +1,21 @@
 """Which prompts share which prefixes, as token counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
 NO_NODE = -1
+
+IntArray = NDArray[np.int64]
+
+
+class TreeOrigin(StrEnum):
+    OBSERVED = "observed"  # in prompts, or in a trace's block ids
+    GENERATED = "generated"  # by a preset
+    INFERRED = "inferred"  # from a usage log's counts
+    UNKNOWN = "unknown"  # nothing showed any sharing, so the tree is empty
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,18 +25,50 @@ class PrefixTree:
     A parent always comes before its children. Different models and tenants have different roots.
     """
 
-    parent: NDArray[np.int64]  # [nodes]; NO_NODE at a root
-    tokens: NDArray[np.int64]  # [nodes]; the length of the run
+    parent: IntArray  # [nodes]; NO_NODE at a root
+    tokens: IntArray  # [nodes]; the length of the run
     ends_message: NDArray[np.bool_]  # [nodes]; all false if the source does not show messages
     block_tokens: int = 1  # the source's resolution: every run is a multiple of it
+    origin: TreeOrigin = TreeOrigin.OBSERVED
 
     def __len__(self) -> int:
         return len(self.parent)
 
-    def end_offsets(self) -> NDArray[np.int64]:
+    def end_offsets(self) -> IntArray:
         """[nodes]: the number of tokens from the start of a prompt to the end of each node."""
         ends = self.tokens.tolist()
         for node, parent in enumerate(self.parent.tolist()):
             if parent != NO_NODE:
                 ends[node] += ends[parent]
         return np.array(ends, dtype=np.int64)
+
+    def uses(self, last_nodes: IntArray) -> list[int]:
+        """[nodes]: how many of the prompts that end at `last_nodes` pass through each node."""
+        uses = np.bincount(last_nodes[last_nodes != NO_NODE], minlength=len(self)).tolist()
+        for node, parent in reversed(list(enumerate(self.parent.tolist()))):
+            if parent != NO_NODE:
+                uses[parent] += uses[node]
+        return uses
+
+
+@dataclass
+class TreeBuilder:
+    """The fields of a PrefixTree, while it grows."""
+
+    parent: list[int] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    ends_message: list[bool] = field(default_factory=list)
+    block_tokens: int = 1
+
+    def add(self, parent: int, tokens: int, ends_message: bool = False) -> int:
+        """A new node below `parent`, and its number. A run of no tokens is `parent` itself."""
+        if not tokens:
+            return parent
+        self.parent.append(parent)
+        self.tokens.append(tokens)
+        self.ends_message.append(ends_message)
+        return len(self.parent) - 1
+
+    def finish(self, origin: TreeOrigin) -> PrefixTree:
+        parent, tokens = np.array(self.parent, np.int64), np.array(self.tokens, np.int64)
+        return PrefixTree(parent, tokens, np.array(self.ends_message, np.bool_), self.block_tokens, origin)

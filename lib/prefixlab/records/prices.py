@@ -1,32 +1,50 @@
 """The rates and cache rules of one run, frozen so that a rerun on any day gives the same bill."""
 
 import datetime
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.schema import Frozen
-from prefixlab.contracts import Contract
+from prefixlab.base.typed import write_name, written_ttl_s
+from prefixlab.contracts import Contract, long_lifetimes
 from prefixlab.records.saved import open_record, save_record
-
-CACHE_RATES = ("cache_read", "cache_write", "cache_write_1h", "cache_write_12h")
 
 
 class Rates(Frozen):
-    """USD per million tokens. None means that the provider does not sell it, or its price is unknown."""
+    """USD per million tokens. A rate that is absent is not sold, or its price is unknown."""
 
     input: NonNegativeFloat
     output: NonNegativeFloat
     cache_read: NonNegativeFloat
     cache_write: NonNegativeFloat  # replaces the input rate; for the shortest lifetime
-    cache_write_1h: NonNegativeFloat | None = None
-    cache_write_12h: NonNegativeFloat | None = None
+    writes_by_ttl_s: dict[int, NonNegativeFloat] = {}  # likewise, for longer ones
     storage_per_hour: NonNegativeFloat | None = None
     per_request_usd: NonNegativeFloat = 0
     above_input_tokens: int = 0  # a size tier: a longer prompt pays these rates on all of its tokens
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_names(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Take `cache_write_1h=6` for `writes_by_ttl_s={3600: 6}`."""
+        writes = {written_ttl_s(name): rate for name, rate in given.items() if written_ttl_s(name)}
+        known = {ttl_s: rate for ttl_s, rate in writes.items() if rate is not None}
+        return {"writes_by_ttl_s": known} | {name: given[name] for name in given if not written_ttl_s(name)}
+
+    def by_name(self) -> dict[str, float]:
+        """The known rates, by the names that contracts, overrides and tables give them."""
+        writes = {write_name(ttl_s): rate for ttl_s, rate in sorted(self.writes_by_ttl_s.items())}
+        return self.model_dump(exclude={"writes_by_ttl_s", "above_input_tokens"}, exclude_none=True) | writes
+
+
+def rate_names() -> list[str]:
+    """The rates per million tokens that the bundled contracts can need."""
+    writes = map(write_name, sorted(long_lifetimes()))
+    return ["input", "output", "cache_read", "cache_write", *writes, "storage_per_hour"]
 
 
 class RatePeriod(Frozen):
@@ -42,6 +60,16 @@ class RatePeriod(Frozen):
     def is_standard(self) -> bool:
         return self.utc_hours is None and self.service_tier is None
 
+    def with_rates(self, new_rates: Callable[[Rates], Mapping[str, float]], **fields: Any) -> Self:
+        """A copy in which each tier has the rates that `new_rates` gives for it, by name."""
+        tiers = (
+            Rates.model_validate(
+                {**tier.by_name(), **new_rates(tier), "above_input_tokens": tier.above_input_tokens}
+            )
+            for tier in self.tiers
+        )
+        return self.model_copy(update={"tiers": tuple(tiers), **fields})
+
 
 class ModelPrices(Frozen):
     name: str  # as the user or the log spells it
@@ -52,7 +80,7 @@ class ModelPrices(Frozen):
     periods: tuple[RatePeriod, ...] = Field(min_length=1)  # none starts after `date`
     contracts: tuple[Contract, ...] = Field(min_length=1)  # the first is the default
     context_tokens: int | None = None
-    region_factors: dict[str, float] = Field(default={})  # on every rate, by the log's `inference_geo`
+    region_factors: dict[str, float] = {}  # on every rate, by the log's `inference_geo`
 
     def rates(self, input_tokens: int = 0) -> Rates:
         """What a prompt of this size pays on `date`, for standard service outside peak hours."""
@@ -63,7 +91,7 @@ class ModelPrices(Frozen):
 class Prices(Frozen):
     as_of: datetime.date
     models: dict[str, ModelPrices]
-    unknown: dict[str, str] = Field(default={})  # logged models without a price, and what to tell the user
+    unknown: dict[str, str] = {}  # logged models without a price, and what to tell the user
 
     def __getitem__(self, name: str) -> ModelPrices:
         if name not in self.models:
@@ -76,7 +104,7 @@ class Prices(Frozen):
         return pd.DataFrame(
             {
                 "model": name,
-                **model.rates().model_dump(exclude={"above_input_tokens", "per_request_usd"}),
+                **{rate: model.rates().by_name().get(rate) for rate in rate_names()},
                 "source": model.source,
                 "date": model.date.isoformat(),
                 "contract": model.contracts[0].name,

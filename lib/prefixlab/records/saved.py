@@ -10,8 +10,9 @@ import orjson
 
 from prefixlab.base.errors import InputError
 from prefixlab.base.files import open_bytes, write_atomically
+from prefixlab.records.migrations import upgrade_from_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def save_record(path: str | Path, record: str, fields: Mapping[str, Any]) -> None:
@@ -32,9 +33,11 @@ def open_record(path: str | Path, record: str) -> Iterator[dict[str, Any]]:
         raise InputError(f"Cannot read {path} as a saved {record}: {error}") from error
     if not isinstance(fields, dict) or fields.pop("record", None) != record:
         raise InputError(f"{path} is not a saved {record}. Give a file that prefixlab wrote as one.")
-    if (version := fields.pop("format_version", None)) != FORMAT_VERSION:
+    if (version := fields.pop("format_version", None)) not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"{path} has format version {version}, not {FORMAT_VERSION}. Upgrade prefixlab.")
     try:
+        if version == 1:
+            upgrade_from_1(record, fields)
         yield fields
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is a damaged {record} ({error!r}). Restore it or make it again.") from error

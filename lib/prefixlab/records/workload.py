@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from prefixlab.base.tables import table_to_json, typed_table
-from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.base.typed import write_name, written_ttl_s
+from prefixlab.base.units import duration, plural
+from prefixlab.records.prefix_tree import NO_NODE, IntArray, PrefixTree, TreeBuilder, TreeOrigin
 from prefixlab.records.saved import open_record, save_record
 
 REQUEST_COLUMNS = {
@@ -16,6 +18,7 @@ REQUEST_COLUMNS = {
     "provider": "string",
     "model": "string",
     "tenant": "string",
+    "project": "string",
     "conversation": "string",  # a sub-agent is a conversation of its own
     "parent_conversation": "string",  # the one that started this sub-agent
     "input_tokens": "Int64",  # the whole prompt: uncached + read + written
@@ -26,12 +29,14 @@ REQUEST_COLUMNS = {
     "side_call": "boolean",  # true for a call billed inside another request, such as a compaction
     # Where the prompt lies in the prefix tree.
     "node": "Int64",  # the last node of its path; tokens past that node's end are shared with no one
-    "breakpoints": "object",  # the cache markers that the client sent, as a list of token offsets
+    "breakpoints": "object",  # the client's cache markers, as token offsets; unknown if the log hides them
+    "breakpoint_ttls_s": "object",  # the lifetime that each of them asks for; 0 for the provider's default
     # What the provider or server reported. Replays return their own tables and never write here.
     "cache_read_tokens": "Int64",
     "cache_write_tokens": "Int64",  # of every lifetime
-    "cache_write_1h_tokens": "Int64",  # a part of cache_write_tokens
-    "cache_write_12h_tokens": "Int64",  # likewise
+    # The parts of it that were written for longer. Any other lifetime's column is kept too, if it is given.
+    "cache_write_1h_tokens": "Int64",
+    "cache_write_12h_tokens": "Int64",
     "service_tier": "string",  # batch, flex, priority or fast; unknown if standard
     "inference_geo": "string",  # unknown if the request could run anywhere
     "reported_cost_usd": "float64",
@@ -39,6 +44,22 @@ REQUEST_COLUMNS = {
     "ttft_ms": "float64",
     "e2e_ms": "float64",
 }
+
+
+def write_column(ttl_s: int) -> str:
+    return f"{write_name(ttl_s)}_tokens"
+
+
+def write_columns(requests: pd.DataFrame) -> dict[int, str]:
+    """The columns that count the writes of one lifetime, by its seconds, shortest first."""
+    counts = (str(name) for name in requests.columns if str(name).endswith("_tokens"))
+    ttls_s = (written_ttl_s(name.removesuffix("_tokens")) for name in counts)
+    return {ttl_s: write_column(ttl_s) for ttl_s in sorted(filter(None, ttls_s))}
+
+
+def request_columns(table: pd.DataFrame) -> dict[str, str]:
+    """REQUEST_COLUMNS, and the columns that `table` has for other lifetimes."""
+    return REQUEST_COLUMNS | dict.fromkeys(write_columns(table).values(), "Int64")
 
 
 @dataclass(eq=False)
@@ -53,7 +74,7 @@ class Workload:
     notes: list[str] = field(default_factory=list)  # what a reader of the results must be told
 
     def __post_init__(self) -> None:
-        requests = typed_table(self.requests, REQUEST_COLUMNS)
+        requests = typed_table(self.requests, request_columns(self.requests))
         self.requests = requests.sort_values("time_s", kind="stable", ignore_index=True)
 
     def __len__(self) -> int:
@@ -63,14 +84,31 @@ class Workload:
         return f"<Workload {self.name!r}: {self.request_count:,} requests, format {self.format}>"
 
     def _repr_html_(self) -> str:
-        from prefixlab.records.workload_card import workload_html
+        from prefixlab.records.workload_card import shared_prefixes, workload_card
 
-        return workload_html(self)
+        facts = [self.format, plural(self.request_count, "request")]
+        facts += [f"over {duration(self.span_s)}"] if self.span_s > 0 else []
+        shared = "" if self.tree is None else shared_prefixes(self.tree, self.nodes)
+        return workload_card(self.name, facts, self.requests, shared, self.notes)
 
     @property
     def request_count(self) -> int:
         """The requests that clients sent: every row but the side calls."""
         return len(self) - int(self.requests["side_call"].sum())
+
+    @property
+    def span_s(self) -> float:
+        """From the first arrival to the last. NaN if no request has a time."""
+        return self.requests["time_s"].max() - self.requests["time_s"].min()
+
+    @property
+    def nodes(self) -> IntArray:
+        """[requests]: the last node of each prompt; NO_NODE for one that shares nothing."""
+        return self.requests["node"].to_numpy(dtype=np.int64, na_value=NO_NODE)
+
+    @property
+    def tree_origin(self) -> TreeOrigin | None:
+        return None if self.tree is None else self.tree.origin
 
     def save(self, path: str | Path) -> None:
         tree = None if self.tree is None else vars(self.tree)
@@ -80,12 +118,8 @@ class Workload:
     def load(cls, path: str | Path) -> Self:
         with open_record(path, "Workload") as fields:
             if tree := fields["tree"]:
-                fields["tree"] = PrefixTree(
-                    parent=np.array(tree["parent"], dtype=np.int64),
-                    tokens=np.array(tree["tokens"], dtype=np.int64),
-                    ends_message=np.array(tree["ends_message"], dtype=np.bool_),
-                    block_tokens=tree["block_tokens"],
-                )
+                origin = TreeOrigin(tree.pop("origin"))
+                fields["tree"] = TreeBuilder(**tree).finish(origin)
             workload = cls(pd.DataFrame(fields.pop("requests")), **fields)
             if workload.tree is not None and not _fits(workload.tree, workload.requests["node"]):
                 raise ValueError("its prefix tree is broken")

@@ -1,122 +1,107 @@
 """What a chapter displays: sentences, tables and figures, each marked with the kind of its evidence.
 
-Every string that is passed in is plain text and is escaped here, so no name can become markup or a formula.
+Every string that is passed in is plain text. The templates escape it, so no name can become markup.
 """
 
 import base64
 import io
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from html import escape
 from typing import Any, Literal
 
 import pandas as pd
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from prefixlab.base import units
 from prefixlab.base.units import Format
-from prefixlab.report.run.page import FILES_MIME
+from prefixlab.display import FILES_MIME, macros
 
-Evidence = Literal["measured", "modelled", "quoted", "assumed"]
-Columns = Mapping[str, tuple[str, Format]]  # a table's column -> its heading and its format
+Evidence = Literal["measured", "estimated", "modelled", "quoted", "assumed"]
+# A table's column -> its heading, with a format if the column's name and type do not imply it.
+Columns = Mapping[str, str | tuple[str, Format]]
+
+parts = macros("parts")
 
 
 @dataclass(frozen=True)
 class Html:
-    """Safe HTML, and the files for the run folder that hold its data. Blocks are joined with `+`."""
+    """Markup, and the files for the run folder that hold its data. Join two with `+`."""
 
-    html: str = ""
+    html: Markup = field(default_factory=Markup)
     files: Mapping[str, str] = field(default_factory=dict)
 
     def __add__(self, other: "Html") -> "Html":
         return Html(self.html + other.html, {**self.files, **other.files})
 
-    def inside(self, tag: str, css_class: str = "") -> "Html":
-        attribute = f' class="{css_class}"' if css_class else ""
-        return Html(f"<{tag}{attribute}>{self.html}</{tag}>", self.files)
-
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        # The class stops Jupyter from reading the text between two dollar amounts as a formula.
-        html = self.inside("div", "tex2jax_ignore mathjax_ignore").html
+        html = str(parts.output(self.html))
         return {"text/plain": "<a part of the report>", "text/html": html, FILES_MIME: dict(self.files)}
-
-
-def rows_of(data: pd.DataFrame) -> Iterable[Any]:
-    return data.itertuples()
-
-
-def join(blocks: Iterable[Html]) -> Html:
-    return sum(blocks, Html())
-
-
-def plain(text: str) -> Html:
-    return Html(escape(text))
-
-
-def mark(*kinds: str | None) -> Html:
-    """Small labels, such as "measured", to follow a sentence."""
-    return join(plain(" ") + plain(kind).inside("span", f"mark {kind}") for kind in kinds if kind)
 
 
 def say(*sentences: str, lead: str = "", evidence: Evidence | None = None) -> Html:
     """A paragraph. `lead` is its conclusion, which comes first and in bold."""
-    opening = plain(lead).inside("strong") + plain(" ") if lead else Html()
-    return (opening + plain(" ".join(filter(None, sentences))) + mark(evidence)).inside("p")
+    return Html(parts.say(lead, " ".join(filter(None, sentences)), [evidence]))
 
 
-def bullets(items: Iterable[str | Html], css_class: str = "") -> Html:
-    entries = [(plain(item) if isinstance(item, str) else item).inside("li") for item in items]
-    return join(entries).inside("ul", css_class) if entries else Html()
+def heading(text: str) -> Html:
+    return Html(parts.heading(text))
+
+
+def bullets(items: Iterable[str]) -> Html:
+    return Html(parts.bullets(list(items), ""))
 
 
 def notes(sentences: Iterable[str]) -> Html:
     """Small print, with each sentence once."""
-    return bullets(dict.fromkeys(sentences), "notes")
+    return Html(parts.bullets(list(dict.fromkeys(sentences)), "notes"))
 
 
 def missing(what: str, remedy: str, command: str) -> Html:
     """In place of a result: what this run lacks, and how to supply it."""
-    return (say(remedy, lead=what) + plain(command).inside("pre")).inside("div", "supply")
+    return Html(parts.missing(what, remedy, command))
+
+
+def label(kind: str) -> str:
+    """A Format that shows a word as a small coloured label."""
+    return parts.marks([kind])
+
+
+def format_for(column: pd.Series) -> Format:
+    return units.format_of(str(column.name), units.number if column.dtype.kind in "iuf" else units.text)
 
 
 def table(data: pd.DataFrame, columns: Columns, name: str, caption: str, *evidence: Evidence) -> Html:
     """The chosen columns, formatted. All the columns, unformatted, go to `tables/NAME.csv`."""
-    align = {key: "" if format_ is units.text else "number" for key, (_, format_) in columns.items()}
-    header = join(plain(heading).inside("th", align[key]) for key, (heading, _) in columns.items())
-    rows = [
-        join(plain(format_(row[key])).inside("td", align[key]) for key, (_, format_) in columns.items())
-        for row in data.to_dict("records")
+    shown = [
+        (each, format_for(data[key])) if isinstance(each, str) else each for key, each in columns.items()
     ]
-    return captioned(grid(header, rows), data, name, caption, *evidence)
-
-
-def grid(header: Html, rows: Iterable[Html], css_class: str = "") -> Html:
-    """A table of ready-made cells, which scrolls sideways where the screen is too narrow."""
-    body = join(row.inside("tr") for row in rows).inside("tbody")
-    return (header.inside("tr").inside("thead") + body).inside("table", css_class).inside("div", "scroll")
+    headings, formats = zip(*shown, strict=True)
+    classes = ["" if format_ in (units.text, label) else "number" for format_ in formats]
+    rows = zip(*(map(format_, data[key]) for key, format_ in zip(columns, formats, strict=True)), strict=True)
+    return captioned(Html(parts.table(headings, classes, rows)), data, name, caption, *evidence)
 
 
 def figure(drawing: Figure, data: pd.DataFrame, name: str, caption: str, *evidence: Evidence) -> Html:
     """A figure, saved as `figures/NAME.svg`, with the data that it was drawn from as `tables/NAME.csv`."""
     svg = io.StringIO()
     drawing.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    image = f'<img src="{_data_address("image/svg+xml", svg.getvalue())}" alt="{escape(caption)}">'
+    image = parts.image(_data_address("image/svg+xml", svg.getvalue()), caption)
     return captioned(Html(image, {f"figures/{name}.svg": svg.getvalue()}), data, name, caption, *evidence)
 
 
 def captioned(body: Html, data: pd.DataFrame, name: str, caption: str, *evidence: Evidence) -> Html:
     link = download(f"tables/{name}.csv", to_csv(data), "CSV")
-    return (body + (plain(caption) + mark(*evidence) + plain(" ") + link).inside("figcaption")).inside(
-        "figure"
-    )
+    return Html(parts.captioned(body.html, caption, evidence, link.html), {**body.files, **link.files})
 
 
-def download(path: str, content: str, label: str) -> Html:
-    """A file of the run folder, and a link that holds a copy, since the report often travels alone."""
-    address, filename = _data_address("text/plain", content), path.rpartition("/")[2]
-    return Html(
-        f'<a class="data" download="{filename}" href="{address}">{escape(label)}</a>', {path: content}
-    )
+def download(path: str, content: str, text: str, lead_in: str | None = None) -> Html:
+    """A file of the run folder, and a link that holds a copy, since the report often travels alone.
+
+    With a `lead_in`, even an empty one, the link is a paragraph of its own.
+    """
+    link = parts.download(path.rpartition("/")[2], _data_address("text/plain", content), text)
+    return Html(link if lead_in is None else parts.say("", lead_in + link, []), {path: content})
 
 
 def to_csv(data: pd.DataFrame) -> str:

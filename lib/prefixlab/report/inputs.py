@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import orjson
+
 from prefixlab.base.errors import InputError
 from prefixlab.base.units import plural
 from prefixlab.economics.bills import price_names
@@ -68,7 +70,7 @@ class Inputs:
         paths = self.params.workload
         if self.traffic and paths:
             # A run's copy stands in for its traffic until a number changes: random streams differ by version.
-            if not (origin := origin_of(paths, list_files(paths))).name.endswith(" preset"):
+            if not (origin := origin_of(paths, list_files(paths))).generated:
                 raise InputError(
                     "Both a workload and generated traffic are given. Remove one of them. To fill a log's "
                     "gaps, set assumed_output_tokens or assumed_requests_per_hour."
@@ -189,11 +191,14 @@ class Inputs:
 
 
 def _preset_origin(traffic: Traffic) -> Origin:
-    return Origin(f"{traffic.preset} preset", hash_of_text(traffic.model_dump_json()))
+    return Origin(f"{traffic.preset} preset", hash_of_text(traffic.model_dump_json()), generated=True)
 
 
 def _rates_origin(params: Params) -> Origin:
-    return Origin("your own rates", hash_of_text(params.model_dump_json(include={"rates"})))
+    rates = {
+        model: {**(own.model_extra or {}), "contract": own.contract} for model, own in params.rates.items()
+    }
+    return Origin("your own rates", hash_of_text(orjson.dumps({"rates": rates}).decode()))
 
 
 def _anonymous(record: Saved) -> Saved:

@@ -15,6 +15,7 @@ ORIGINS = "inputs.json"
 class Origin:
     name: str
     sha256: str
+    generated: bool = False  # from a preset, whose numbers the hash is of
 
 
 def origin_of(paths: list[Path], files: Iterable[Path] | None = None) -> Origin:

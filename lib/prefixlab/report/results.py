@@ -13,6 +13,7 @@ from prefixlab.economics.break_even import break_even_table
 from prefixlab.records.saved import FORMAT_VERSION
 from prefixlab.report.study import Study
 
+RESULTS = "results.json"
 DIGITS = 6  # machines differ in the last few of a float's sixteen
 
 _OF_THE_DECISION = (

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from prefixlab.economics.decision.assumptions import AS_LOGGED
 from prefixlab.economics.decision.decide import Decision, decide
 from prefixlab.economics.serving.arrivals import with_known_reuse
 from prefixlab.economics.usage import UsageSummary, summarize_usage
@@ -57,14 +56,12 @@ class Study(Inputs):
     def reference_api(self) -> str:
         return next(iter(self.decision.comparisons))
 
-    def api_title(self, api: str) -> str:
-        return {AS_LOGGED: "API as logged", self.assumptions.open_model_api: "Open model's API"}.get(api, api)
-
     @cached_property
     def bills(self) -> pd.DataFrame:
         """A row for each API and cache policy, scaled to a month."""
         tables = [
-            each.table.assign(api=self.api_title(api)) for api, each in self.decision.comparisons.items()
+            each.table.assign(api=self.assumptions.api_title(api))
+            for api, each in self.decision.comparisons.items()
         ]
         bills = pd.concat(tables, ignore_index=True)
         amounts = [name for name in bills.columns if name.endswith(("_usd", "_tokens"))]
@@ -89,7 +86,7 @@ class Study(Inputs):
             scale = (replay.requests["input_tokens"] / counts["input_tokens"]).astype(float)  # its tokenizer
             costs = {"cost_usd": replay.cost_usd, "uncached_cost_usd": replay.no_cache_usd}
             found = hit_rates(replay.requests, eligible_tokens=ideal.astype(float) * scale, **costs)
-            rates[f"{self.api_title(api)}: {comparison.best}"] = asdict(found)
+            rates[f"{self.assumptions.api_title(api)}: {comparison.best}"] = asdict(found)
         return pd.DataFrame(rates).T.astype(float).rename_axis("cache").reset_index()
 
     @cached_property

@@ -44,7 +44,7 @@ def new_figure(height: float = 3.3) -> tuple[Figure, Axes]:
 
 
 def label_axis(axis: Axis, label: str, ticks: Format, *, log: bool = False) -> None:
-    """Name an axis and write its ticks with one of the formats in `words`."""
+    """Name an axis and write its ticks with one of the formats in `base.units`."""
     if log:
         axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
         low, high = axis.get_view_interval()

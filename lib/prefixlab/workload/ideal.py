@@ -7,6 +7,7 @@ Nothing is simulated. Each run of shared tokens has an age and a depth in the LR
 the lifetime covers the one and the capacity the other. So one pass answers for every setting.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +15,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from prefixlab.base.errors import InputError
+from prefixlab.base.units import duration
+from prefixlab.records.prefix_tree import IntArray, TreeOrigin
 from prefixlab.records.workload import Workload
-from prefixlab.workload.inferred import has_inferred_tree, logged_lifetimes_s, with_prefix_tree
-from prefixlab.workload.paths import IntArray, Reuse, find_reuse, prompt_paths
+from prefixlab.workload.inferred import logged_lifetimes_s, with_prefix_tree
+from prefixlab.workload.paths import Reuse, find_reuse, prompt_paths
 
 
 @dataclass(frozen=True)
@@ -82,25 +85,23 @@ def capacity_curve(workload: Workload) -> pd.DataFrame:
     return _curve(workload, "capacity_tokens", capacities, cached)
 
 
+def is_too_short(span_s: float, ttl_s: float | None) -> bool:
+    """Whether a trace ends before entries have had time to expire and be missed."""
+    return ttl_s is not None and span_s < 2 * ttl_s < math.inf
+
+
 def short_trace_notes(workload: Workload, ttl_s: float | None) -> list[str]:
-    """A warning if the trace ends before entries have had time to expire and be missed."""
-    span_s = workload.requests["time_s"].max() - workload.requests["time_s"].min()
-    if ttl_s is None or not span_s < 2 * ttl_s:
+    if not is_too_short(workload.span_s, ttl_s):
         return []
     return [
-        f"The trace spans {format_duration(span_s)}, too short to judge a TTL of {format_duration(ttl_s)}: "
+        f"The trace spans {duration(workload.span_s)}, too short to judge a TTL of {duration(ttl_s)}: "
         "it shows the first writes, but few of the later reads and expiries."
     ]
 
 
-def format_duration(seconds: float) -> str:
-    unit, unit_s = ("h", 3600) if seconds >= 3600 else ("min", 60) if seconds >= 60 else ("s", 1)
-    return f"{round(seconds / unit_s, 1):g} {unit}"
-
-
 def warm_start_tokens(workload: Workload, reuse: Reuse) -> IntArray:
     """[requests]: reads in a usage log that only traffic outside the log can explain; 0 for the others."""
-    if not has_inferred_tree(workload):
+    if workload.tree_origin != TreeOrigin.INFERRED:
         return np.zeros(len(workload), dtype=np.int64)
     expired = ages_s(workload, reuse) > logged_lifetimes_s(workload)[reuse.request]
     reported = workload.requests["cache_read_tokens"].to_numpy(dtype=np.int64, na_value=0)
@@ -131,27 +132,33 @@ def _known_ages_s(workload: Workload, reuse: Reuse) -> NDArray[np.float64]:
 
 
 def _stack_depths(reuse: Reuse) -> IntArray:
-    """[runs]: the tokens that are more recent than each run's first, when its request arrives.
+    """[runs]: the LRU stack distance of each run: the tokens that were used more recently than its first.
 
-    Every token belongs to its last user, and a run begins where its last user's share does. So its depth
-    is all that later requests stored, less what has since been taken from them (Mattson et al., 1970).
+    Picture the cache as a stack with the newest request on top (Mattson et al., 1970). A request takes the
+    tokens that it shares out of the older ones. With a letter for a token:
+
+        after 0 = Sa    after 1 = Sbb    then 2 = Sa finds
+        0: S a          1: S b b         S at depth 0, in request 1
+                        0: a             a at depth 3, in request 0
+
+    So a run's depth is all that the requests after its previous one stored, less what has since been taken
+    from them. A Fenwick tree keeps those sums, so that the whole takes O(runs × log requests).
     """
     requests = len(reuse.stored_tokens)
-    taken = [0] * (requests + 1)  # a Fenwick tree over last users, turned round to give sums of suffixes
-    # Deepest run first: what a request takes from older users then never counts against its other runs.
+    taken = [0] * (requests + 1)  # by the request that it was taken from, turned round to sum suffixes
+    # Deepest run first: what a request takes from older ones then never counts against its other runs.
     order = np.lexsort((reuse.previous, reuse.request))
+    lengths = (reuse.end - reuse.start)[order].tolist()
     taken_from_later = []
-    for user, tokens in zip(
-        reuse.previous[order].tolist(), (reuse.end - reuse.start)[order].tolist(), strict=True
-    ):
-        total, index = 0, user + 1
+    for previous, tokens in zip(reuse.previous[order].tolist(), lengths, strict=True):
+        total, index = 0, previous + 1
         while index < requests:
             total += taken[index]
             index += index & -index
         taken_from_later.append(total)
-        while user:
-            taken[user] += tokens
-            user &= user - 1
+        while previous:
+            taken[previous] += tokens
+            previous &= previous - 1
     stored = np.cumsum(reuse.stored_tokens)
     depths = stored[reuse.request - 1] - stored[reuse.previous]
     depths[order] -= np.array(taken_from_later, dtype=np.int64)

@@ -1,8 +1,13 @@
-"""Prompts as a few pieces each, and which earlier request last used every part of them.
+"""Prompts as a few legs each, and which earlier request last had every part of them.
 
 A conversation of 2,000 turns is a path of 2,000 nodes, so walking each prompt node by node would take
 quadratic time. Instead, every node continues the *chain* of its parent if it is the busiest child, and
 starts a new chain otherwise. Leaving a chain at least halves the traffic, so a prompt crosses few.
+This is the heavy-path decomposition of the prefix tree. With a letter for 100 tokens:
+
+    S - a - b      Sa   [(chain S, 0, 200)]
+     \\             Sab  [(chain S, 0, 300)]
+      c            Sc   [(chain S, 0, 100), (chain c, 100, 200)]
 """
 
 from dataclasses import dataclass
@@ -10,33 +15,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.records.prefix_tree import NO_NODE, IntArray, PrefixTree
 from prefixlab.records.workload import Workload
 
-IntArray = NDArray[np.int64]
-Leg = tuple[int, int, int]  # chain, and token offsets in the prompt: the chain's start, the piece's end
+Leg = tuple[int, int, int]  # chain, and token offsets in the prompt: the chain's start, the leg's end
 PromptPath = tuple[Leg, ...]  # root first
 Spans = tuple[tuple[int, int], ...]  # the same path as (chain, tokens along it)
 
 
-def request_nodes(workload: Workload) -> IntArray:
-    return workload.requests["node"].to_numpy(dtype=np.int64, na_value=NO_NODE)
-
-
-def node_uses(tree: PrefixTree, nodes: IntArray) -> list[int]:
-    """[tree nodes]: how many of the prompts that end at `nodes` pass through each node."""
-    uses = np.bincount(nodes[nodes != NO_NODE], minlength=len(tree)).tolist()
-    for node, parent in reversed(list(enumerate(tree.parent.tolist()))):
-        if parent != NO_NODE:
-            uses[parent] += uses[node]
-    return uses
-
-
 def prompt_paths(workload: Workload) -> list[PromptPath]:
-    """Each request's shareable prefix. Two prompts share a token if their pieces put it on the same chain."""
+    """Each request's shareable prefix. Two prompts share a token if their legs put it on the same chain."""
     assert workload.tree is not None, "call with_prefix_tree first"
-    nodes = request_nodes(workload)
-    paths = node_paths(workload.tree, node_uses(workload.tree, nodes))
+    nodes = workload.nodes
+    paths = node_paths(workload.tree, workload.tree.uses(nodes))
     return [() if node == NO_NODE else paths[node] for node in nodes.tolist()]
 
 
@@ -66,9 +57,10 @@ def path_tokens(path: PromptPath) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Reuse:
-    """Every run of tokens that a request shares with earlier ones, cut wherever its last user changes.
+    """Every run of tokens that a request shares with earlier ones, cut wherever the latest of them changes.
 
-    Runs are ordered by request, then by offset. Along a prompt, the last use only gets older.
+    Runs are ordered by request, then by offset. Along a prompt, the previous use only gets older. After
+    requests 0 = Sa and 1 = Sc, request 2 = Sab has two runs: S from request 1, and a from request 0.
     """
 
     request: IntArray  # [runs]
@@ -87,19 +79,21 @@ class Reuse:
 def find_reuse(paths: list[PromptPath]) -> Reuse:
     # For each chain, a stack of (end, request): the top was the last to use the chain's start, and each
     # one below it is older and reached further. A request pops those that it covers, so work is linear.
-    users: dict[int, list[tuple[int, int]]] = {}
+    stacks: dict[int, list[tuple[int, int]]] = {}
     runs: list[tuple[int, int, int, int]] = []
     for request, path in enumerate(paths):
-        previous_user = -1
+        previous = -1
         for chain, offset, end in path:
-            stack = users.setdefault(chain, [])
+            stack = stacks.setdefault(chain, [])
             while stack and offset < end:
-                reached, user = stack[-1]
+                reached, earlier = stack[-1]
                 if reached <= end:
                     stack.pop()
-                start = runs.pop()[2] if user == previous_user else offset  # one run across two chains
-                offset, previous_user = min(reached, end), user
-                runs.append((request, user, start, offset))
+                start = runs.pop()[2] if earlier == previous else offset  # one run across two chains
+                offset, previous = min(reached, end), earlier
+                runs.append((request, earlier, start, offset))
             stack.append((end, request))
-    requests, previous, starts, ends = np.array(runs, dtype=np.int64).reshape(-1, 4).T
-    return Reuse(requests, previous, starts, ends, np.array(list(map(path_tokens, paths)), dtype=np.int64))
+    requests, earlier_ones, starts, ends = np.array(runs, dtype=np.int64).reshape(-1, 4).T
+    return Reuse(
+        requests, earlier_ones, starts, ends, np.array(list(map(path_tokens, paths)), dtype=np.int64)
+    )

@@ -6,17 +6,18 @@ Every preset is the same kind of task with other numbers. A task sends one reque
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from functools import cache, partial
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from prefixlab.base.errors import InputError, suggest
-from prefixlab.base.schema import Frozen
-from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.base.schema import Choice, Count, Frozen, Number, explaining
+from prefixlab.base.typed import spelled
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree, TreeBuilder, TreeOrigin
 from prefixlab.records.workload import Workload
 
 MAX_REQUESTS = 2_000_000
@@ -66,36 +67,37 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sparse": {"requests_per_hour": 0.5, "hours_per_day": 24, "days": 7},
     "hostile": {"prefix_tokens": 8_000, "starts_with_clock": True},
 }
+Share = Annotated[Number, Field(gt=0)]
 
 
 class Traffic(Frozen):
     """A preset and its numbers. Those left out are the preset's own."""
 
     preset: str = "fixed"
-    seed: int = Field(default=0, ge=0)
+    seed: Count = Field(default=0, ge=0)
 
-    prefix_tokens: int = Field(default=20_000, ge=0, le=MAX_TOKENS)  # tools and system prompt
-    suffix_tokens: int = Field(default=200, ge=0, le=MAX_TOKENS)  # a question or a tool result
-    output_tokens: int = Field(default=300, ge=0, le=MAX_TOKENS)
-    length_spread: float = Field(default=0.5, ge=0, le=2)  # of suffixes and outputs: a log-normal's sigma
+    prefix_tokens: Count = Field(default=20_000, ge=0, le=MAX_TOKENS)  # tools and system prompt
+    suffix_tokens: Count = Field(default=200, ge=0, le=MAX_TOKENS)  # a question or a tool result
+    output_tokens: Count = Field(default=300, ge=0, le=MAX_TOKENS)
+    length_spread: Number = Field(default=0.5, ge=0, le=2)  # of suffixes and outputs: a log-normal's sigma
     starts_with_clock: bool = False  # if so, no two requests share anything
 
-    requests_per_hour: float = Field(default=200, gt=0, le=1e9)
-    hours_per_day: float = Field(default=8, gt=0, le=24)
-    days: int = Field(default=1, ge=1, le=3_660)
-    arrivals: Literal["random", "even"] = "random"
+    requests_per_hour: Number = Field(default=200, gt=0, le=1e9)
+    hours_per_day: Number = Field(default=8, gt=0, le=24)
+    days: Count = Field(default=1, ge=1, le=3_660)
+    arrivals: Choice[Literal["random", "even"]] = "random"
 
-    documents_per_task: int = Field(default=0, ge=0, le=100)
-    document_tokens: int = Field(default=1_000, ge=1, le=MAX_TOKENS)
-    document_pool: int = Field(default=0, ge=0, le=1_000_000)  # 0: each task brings new documents
+    documents_per_task: Count = Field(default=0, ge=0, le=100)
+    document_tokens: Count = Field(default=1_000, ge=1, le=MAX_TOKENS)
+    document_pool: Count = Field(default=0, ge=0, le=1_000_000)  # 0: each task brings new documents
 
-    turns: int = Field(default=1, ge=1, le=10_000)
-    turn_gap_s: float = Field(default=45, ge=0, le=86_400)
-    history: Literal["keep", "trim", "batch", "none"] = "keep"
-    kept_turns: int = Field(default=8, ge=0)  # what "trim" and "batch" leave
-    evict_every: int = Field(default=8, ge=1)  # how many turns "batch" drops at once
+    turns: Count = Field(default=1, ge=1, le=10_000)
+    turn_gap_s: Number = Field(default=45, ge=0, le=86_400)
+    history: Choice[Literal["keep", "trim", "batch", "none"]] = "keep"
+    kept_turns: Count = Field(default=8, ge=0)  # what "trim" and "batch" leave
+    evict_every: Count = Field(default=8, ge=1)  # how many turns "batch" drops at once
 
-    task_classes: dict[str, PositiveFloat] = Field(default={"routine": 0.7, "hard": 0.3}, min_length=1)
+    task_classes: dict[str, Share] = Field(default={"routine": 0.7, "hard": 0.3}, min_length=1)
 
     @property
     def requests(self) -> int:
@@ -108,11 +110,8 @@ class Traffic(Frozen):
             given = {"preset": given}
         if not isinstance(given, dict):
             return given
-        for name in given:
-            if name not in cls.model_fields:
-                raise ValueError(f"Unknown parameter {name!r}. {suggest(str(name), cls.model_fields)}")
         typed = str(given.get("preset", "fixed"))
-        preset = typed.strip().lower().replace("_", "-").replace(" ", "-")
+        preset = spelled(typed).replace("_", "-")
         if preset not in PRESETS:
             raise ValueError(f"Unknown preset {typed!r}. {suggest(preset, PRESETS)}")
         return PRESETS[preset] | given | {"preset": preset}
@@ -132,12 +131,8 @@ class Traffic(Frozen):
 def generate_workload(preset: str | Traffic = "fixed", **numbers: Any) -> Workload:
     """The same Workload for the same preset, numbers and seed. `numbers` are fields of Traffic."""
     given = preset.model_dump() if isinstance(preset, Traffic) else {"preset": preset}
-    try:
+    with explaining():
         traffic = Traffic.model_validate(given | numbers)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        message = problem["msg"].removeprefix("Value error, ")
-        raise InputError(": ".join([*map(str, problem["loc"]), message])) from None
 
     rng = np.random.default_rng(traffic.seed)
     task = np.arange(traffic.requests) // traffic.turns  # [requests]; the last task may be cut short
@@ -206,29 +201,6 @@ def _check_nodes(count: int) -> None:
         )
 
 
-@dataclass
-class _Messages:
-    """A growing prefix tree in which every node is one message."""
-
-    parent: list[int] = field(default_factory=list)
-    tokens: list[int] = field(default_factory=list)
-    shared: dict[tuple[int, int], int] = field(default_factory=dict)
-
-    def append(self, node: int, lengths: list[int]) -> int:
-        for length in lengths:
-            if length:
-                self.parent.append(node)
-                self.tokens.append(length)
-                node = len(self.parent) - 1
-        return node
-
-    def follow(self, node: int, document: int, length: int) -> int:
-        """The message that everyone who puts this document after `node` shares."""
-        if (node, document) not in self.shared:
-            self.shared[node, document] = self.append(node, [length])
-        return self.shared[node, document]
-
-
 def _first_kept_turns(traffic: Traffic) -> Iterator[int]:
     """For each turn, the oldest turn that its prompt still holds."""
     for turn in range(traffic.turns):
@@ -241,22 +213,24 @@ def _grow_tree(
     traffic: Traffic, documents: list[list[int]], suffixes: list[int], outputs: list[int]
 ) -> tuple[PrefixTree, list[int]]:
     """The tree, and each request's node in it."""
-    messages = _Messages()
-    prefix = NO_NODE if traffic.starts_with_clock else messages.append(NO_NODE, [traffic.prefix_tokens])
+    tree = TreeBuilder()
+    add_message = partial(tree.add, ends_message=True)
+    # Everyone who puts the same document after the same node shares it.
+    add_document = cache(lambda node, _document: add_message(node, traffic.document_tokens))
+    prefix = NO_NODE if traffic.starts_with_clock else add_message(NO_NODE, traffic.prefix_tokens)
     first_kept = list(_first_kept_turns(traffic))
     nodes: list[int] = []
     for request in range(traffic.requests):
         task, turn = divmod(request, traffic.turns)
         if not traffic.starts_with_clock and turn > 0 and first_kept[turn] == first_kept[turn - 1]:
-            node = messages.append(nodes[-1], [outputs[request - 1]])
+            node = add_message(nodes[-1], outputs[request - 1])
         else:
             # Whatever follows a dropped turn has a new prefix, so it is a new branch.
-            node = messages.append(NO_NODE, [traffic.prefix_tokens]) if traffic.starts_with_clock else prefix
+            node = add_message(NO_NODE, traffic.prefix_tokens) if traffic.starts_with_clock else prefix
             for document in documents[task]:
-                node = messages.follow(node, document, traffic.document_tokens)
+                node = add_document(node, document)
             for earlier in range(request - turn + first_kept[turn], request):
-                node = messages.append(node, [suffixes[earlier], outputs[earlier]])
-            _check_nodes(len(messages.parent))
-        nodes.append(messages.append(node, [suffixes[request]]))
-    parent, tokens = np.array(messages.parent, dtype=np.int64), np.array(messages.tokens, dtype=np.int64)
-    return PrefixTree(parent, tokens, ends_message=np.ones(len(parent), dtype=np.bool_)), nodes
+                node = add_message(add_message(node, suffixes[earlier]), outputs[earlier])
+            _check_nodes(len(tree.parent))
+        nodes.append(add_message(node, suffixes[request]))
+    return tree.finish(TreeOrigin.GENERATED), nodes

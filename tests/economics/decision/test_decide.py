@@ -255,7 +255,9 @@ def test_cpu_times_never_price_a_gpu_and_our_engine_is_only_headroom():
     on_cpu = run(measurement=replace(VLLM, samples=slow, device=DeviceFacts("cpu", 0)))
     quick = VLLM.samples.assign(ttft_ms=VLLM.samples["ttft_ms"] / 2, step_ms=VLLM.samples["step_ms"] / 2)
     ours = run(
-        measurement=replace(VLLM, samples=quick, engine=EngineFacts("prefixlab", cache_tokens=444_528))
+        measurement=replace(
+            VLLM, samples=quick, engine=EngineFacts("prefixlab", cache_tokens=444_528, in_process=True)
+        )
     )
     pd.testing.assert_frame_equal(on_cpu.options, ours.options)
     assert any("CPU times never price a GPU" in note for note in on_cpu.notes)

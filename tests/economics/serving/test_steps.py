@@ -42,7 +42,11 @@ def invented_measurement():
         }
         prefill = {"kind": "mixed", "cached_tokens": cached, "new_tokens": new} if new else {"kind": "decode"}
         rows.append(shape | prefill | {"step_ms": step_ms})
-    facts = ModelFacts("toy"), DeviceFacts("toy", 1), EngineFacts("prefixlab", cache_tokens=100_000)
+    facts = (
+        ModelFacts("toy"),
+        DeviceFacts("toy", 1),
+        EngineFacts("prefixlab", cache_tokens=100_000, in_process=True),
+    )
     return Measurement(pd.DataFrame(rows), *facts, "2027-01-02", "invented")
 
 

@@ -24,7 +24,7 @@ def bill(answer: Answer) -> str:
     tree = PrefixTree(np.array([NO_NODE]), np.array([PREFIX_TOKENS]), ends_message=np.array([True]))
     requests = pd.DataFrame({"time_s": times_s, "input_tokens": PREFIX_TOKENS, "output_tokens": 0, "node": 0})
     bills = []
-    for ttl_s, write_rate in ((300, rates.cache_write), (3600, rates.cache_write_1h)):
+    for ttl_s, write_rate in ((300, rates.cache_write), (3600, rates.writes_by_ttl_s[3600])):
         write, read = (PREFIX_TOKENS * (rate or 0) / 1e6 for rate in (write_rate, rates.cache_read))
         right = price_policy(Workload(requests, tree), prices, API, Policy(ttl_s)).cost_usd
         hint = "The first request writes. Every request, hit or miss, restarts the lifetime."

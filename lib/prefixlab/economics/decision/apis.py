@@ -9,8 +9,7 @@ from prefixlab.base.errors import InputError
 from prefixlab.economics.bills import price_names
 from prefixlab.economics.decision.assumptions import AS_LOGGED, Assumptions
 from prefixlab.economics.decision.ledger import ApiBill
-from prefixlab.economics.policies import Comparison, best_policy, compare_policies, price_policy
-from prefixlab.economics.policies.compare import NO_CACHE, SHORT_TTL
+from prefixlab.economics.policies import Comparison, PolicyName, best_policy, compare_policies, price_policy
 from prefixlab.economics.serving.steady_load import active_times_s
 from prefixlab.records.prices import Prices, Rates
 from prefixlab.records.workload import Workload
@@ -40,13 +39,13 @@ class Apis:
         self._rest_bills: dict[tuple[bytes, float], ApiBill] = {}
 
     def uncached(self, name: str, rows: pd.Series | None = None) -> ApiBill:
-        return _bill(self.comparisons[name], NO_CACHE, rows)
+        return _bill(self.comparisons[name], PolicyName.NO_CACHE, rows)
 
-    def cached(self, name: str, load: float, rows: pd.Series | None = None) -> tuple[str, ApiBill]:
+    def cached(self, name: str, load: float, rows: pd.Series | None = None) -> tuple[PolicyName, ApiBill]:
         """The best policy that uses the cache, even if none pays, and its bill."""
         return self._cached(self._workload, self.comparisons[name], name, load, rows)
 
-    def best(self, name: str, load: float, rows: pd.Series | None = None) -> tuple[str, ApiBill]:
+    def best(self, name: str, load: float, rows: pd.Series | None = None) -> tuple[PolicyName, ApiBill]:
         """Like `cached`, unless no cache is as good."""
         return _best_of(self.uncached(name, rows), *self.cached(name, load, rows))
 
@@ -59,7 +58,7 @@ class Apis:
             rest = replace(self._workload, requests=requests)
             comparison = compare_policies(rest, self._prices, **self._priced_as(self.reference))
             cached = self._cached(rest, comparison, self.reference, load)
-            _, self._rest_bills[key] = _best_of(_bill(comparison, NO_CACHE), *cached)
+            _, self._rest_bills[key] = _best_of(_bill(comparison, PolicyName.NO_CACHE), *cached)
         return self._rest_bills[key]
 
     def rates(self, name: str) -> Rates:
@@ -74,17 +73,17 @@ class Apis:
         name: str,
         load: float,
         rows: pd.Series | None = None,
-    ) -> tuple[str, ApiBill]:
-        costs = comparison.costs.drop(NO_CACHE)
+    ) -> tuple[PolicyName, ApiBill]:
+        costs = comparison.costs.drop(PolicyName.NO_CACHE)
         saved_usd = 0.0  # under the short TTL, because more users keep prefixes warm
         if crowded := _crowded(workload, load):
             replay = price_policy(crowded, self._prices, **self._priced_as(name))
-            saved_usd = max(costs[SHORT_TTL] - replay.cost_usd, 0.0)
-            costs[SHORT_TTL] -= saved_usd
+            saved_usd = max(costs[PolicyName.SHORT_TTL] - replay.cost_usd, 0.0)
+            costs[PolicyName.SHORT_TTL] -= saved_usd
         policy = best_policy(costs)
         bill = _bill(comparison, policy, rows)
-        if policy == SHORT_TTL and saved_usd:
-            saved_share = saved_usd / _bill(comparison, SHORT_TTL).input_usd
+        if policy == PolicyName.SHORT_TTL and saved_usd:
+            saved_share = saved_usd / _bill(comparison, PolicyName.SHORT_TTL).input_usd
             bill = replace(bill, input_usd=float(bill.input_usd * (1 - saved_share)))
         return policy, bill
 
@@ -94,8 +93,8 @@ class Apis:
         return {"model": name, "token_ratio": 1.0 if name == self.open_model else self._token_ratio}
 
 
-def _best_of(uncached: ApiBill, policy: str, cached: ApiBill) -> tuple[str, ApiBill]:
-    bills = {NO_CACHE: uncached, policy: cached}
+def _best_of(uncached: ApiBill, policy: PolicyName, cached: ApiBill) -> tuple[PolicyName, ApiBill]:
+    bills = {PolicyName.NO_CACHE: uncached, policy: cached}
     best = best_policy(pd.Series({name: bill.usd for name, bill in bills.items()}))
     return best, bills[best]
 
@@ -120,7 +119,7 @@ def _crowded(workload: Workload, load: float) -> Workload | None:
     return replace(workload, requests=requests.assign(time_s=time_s).drop(columns="cache_read_tokens"))
 
 
-def _bill(comparison: Comparison, policy: str, rows: pd.Series | None = None) -> ApiBill:
+def _bill(comparison: Comparison, policy: PolicyName, rows: pd.Series | None = None) -> ApiBill:
     requests = comparison.replays[policy].requests
     requests = requests if rows is None else requests[rows]
     cost_usd, output_usd = float(requests["cost_usd"].sum()), float(requests["output_usd"].sum())

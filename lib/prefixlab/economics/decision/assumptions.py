@@ -3,12 +3,13 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from prefixlab.base.errors import InputError
-from prefixlab.base.schema import Frozen
+from prefixlab.base.schema import Choice, Count, Frozen, Number, OneOrMore
 from prefixlab.economics.bills import price_names
 from prefixlab.economics.decision.gpu_prices import deployable, listed_gpu
+from prefixlab.economics.serving.fleet import Routing
 from prefixlab.records.measurement import Measurement
 from prefixlab.records.workload import Workload
 
@@ -30,91 +31,92 @@ def _respelled(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_respelled)]
-Rate = Annotated[float, Field(gt=0, le=1)]
-
-
-def _field(default: Any, description: str, **bounds: Any) -> Any:
-    return Field(default=default, description=description, **bounds)
+Rate = Annotated[Number, Field(gt=0, le=1)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Amount = Annotated[Number, Field(ge=0)]
+Users = Annotated[Number, Field(gt=0, le=1e9)]
+MonthHours = Annotated[Number, Field(gt=0, le=MONTH_HOURS)]
 
 
 class Assumptions(Frozen):
+    """What `decide` takes for granted. Each field's docstring is its description in the report."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     # From the log to a month
-    users: float | None = _field(None, "Users to provide for; by default, those in the log", gt=0, le=1e9)
-    logged_users: float = _field(1, "Users whose traffic the log or preset holds", gt=0, le=1e9)
-    working_hours_per_month: float = _field(
-        176, "Hours a month in which each user works at the log's pace; 730 is always", gt=0, le=MONTH_HOURS
-    )
-    logged_hours: float | None = _field(
-        None, "Working hours of each user that the log covers; by default, its span without breaks", gt=0
-    )
-    requests_per_task: float | None = _field(
-        None, "Requests that make one task; by default, the log's tasks or else its conversations", ge=1
-    )
+    users: Users | None = None
+    """Users to provide for; by default, those in the log"""
+    logged_users: Users = 1
+    """Users whose traffic the log or preset holds"""
+    working_hours_per_month: MonthHours = 176
+    """Hours a month in which each user works at the log's pace; 730 is always"""
+    logged_hours: Positive | None = None
+    """Working hours of each user that the log covers; by default, its span without breaks"""
+    requests_per_task: Number | None = Field(default=None, ge=1)
+    """Requests that make one task; by default, the log's tasks or else its conversations"""
 
     # What else is on offer
-    frontier_apis: list[Name] | None = _field(
-        None,
-        f"API models to compare, or '{AS_LOGGED}'. The first also takes what is not self-hosted",
-        min_length=1,
-        max_length=12,
-    )
-    open_model_api: str | None = _field(
-        "auto", "The self-hosted model as an API, written provider:model; null leaves it out"
-    )
-    token_ratio: float = _field(1, "A frontier API's tokens for each token in the log", ge=0.1, le=10)
-    seat_usd_per_month: float | None = _field(
-        None, "A flat price for the first frontier API, in USD per user and month", ge=0
-    )
-    hybrid_local_classes: list[str] | None = _field(
-        None,
-        "Task classes that a hybrid self-hosts; by default, those where that is cheaper",
-    )
+    frontier_apis: OneOrMore[Name] | None = Field(default=None, min_length=1, max_length=12)
+    """API models to compare, or 'as logged'. The first also takes what is not self-hosted"""
+    open_model_api: str | None = "auto"
+    """The self-hosted model as an API, written provider:model; null leaves it out"""
+    token_ratio: Number = Field(default=1, ge=0.1, le=10)
+    """A frontier API's tokens for each token in the log"""
+    seat_usd_per_month: Amount | None = None
+    """A flat price for the first frontier API, in USD per user and month"""
+    hybrid_local_classes: OneOrMore[str] | None = None
+    """Task classes that a hybrid self-hosts; by default, those where that is cheaper"""
 
     # Quality
-    success_rates: dict[Name, Rate] = _field(
-        {}, f"Share of tasks that need no repair, for '{SELF_HOSTED}', '{FRONTIER}' or an API by its name"
-    )
-    class_success_rates: dict[str, dict[Name, Rate]] = _field({}, "The same for each task class")
-    success_margin: float = _field(0.03, "How far a success rate may be off, as a share of tasks", ge=0, le=1)
-    repair_minutes: float = _field(5, "Minutes that a person spends on a failed task", ge=0, le=1e5)
-    wage_usd_per_hour: float = _field(
-        80, "USD per hour of repair and operations, with overheads", ge=0, le=1e5
-    )
+    success_rates: dict[Name, Rate] = {}
+    """Share of tasks that need no repair, for 'self-hosted', 'frontier' or an API by its name"""
+    class_success_rates: dict[str, dict[Name, Rate]] = {}
+    """The same for each task class"""
+    success_margin: Share = 0.03
+    """How far a success rate may be off, as a share of tasks"""
+    repair_minutes: Amount = Field(default=5, le=1e5)
+    """Minutes that a person spends on a failed task"""
+    wage_usd_per_hour: Amount = Field(default=80, le=1e5)
+    """USD per hour of repair and operations, with overheads"""
 
     # Own GPUs
-    ownership: Literal["rent", "buy"] = _field("rent", "Whether GPUs are rented, power included, or bought")
-    gpu_usd_per_hour: float | None = _field(
-        None, "Rent in USD per GPU-hour; by default, a listed price", gt=0
-    )
-    rented_hours_per_month: float = _field(
-        MONTH_HOURS, "Hours a month for which rented GPUs are paid, busy or idle", gt=0, le=MONTH_HOURS
-    )
-    gpu_purchase_usd: float | None = _field(None, "USD to buy one GPU with its share of a server", gt=0)
-    gpu_life_years: float = _field(3, "Years over which a purchase is written off", gt=0, le=30)
-    gpu_watts: float | None = _field(
-        None, "Watts of a bought GPU and its share of a server at full load", gt=0
-    )
-    idle_power_share: float = _field(0.3, "Share of those watts that is drawn when idle", ge=0, le=1)
-    power_usd_per_kwh: float = _field(0.25, "USD per kWh at the server, with cooling and rack space", ge=0)
-    spare_replicas: int = _field(0, "Replicas kept beyond the need, against failures", ge=0, le=1000)
-    operations_hours_per_month: float = _field(
-        20, "Hours a month that people spend running the service", ge=0
-    )
-    pool_available: bool = _field(False, "Whether a shared pool already serves this model")
-    pool_utilisation: float = _field(
-        0.6, "Share of the pool's capacity in use; its users pay for the rest", gt=0, le=1
-    )
-    pool_operations_share: float = _field(
-        0.25, "Share of the operations hours paid as a pool user", ge=0, le=1
-    )
+    ownership: Choice[Literal["rent", "buy"]] = "rent"
+    """Whether GPUs are rented, power included, or bought"""
+    gpu_usd_per_hour: Positive | None = None
+    """Rent in USD per GPU-hour; by default, a listed price"""
+    rented_hours_per_month: MonthHours = MONTH_HOURS
+    """Hours a month for which rented GPUs are paid, busy or idle"""
+    gpu_purchase_usd: Positive | None = None
+    """USD to buy one GPU with its share of a server"""
+    gpu_life_years: Positive = Field(default=3, le=30)
+    """Years over which a purchase is written off"""
+    gpu_watts: Positive | None = None
+    """Watts of a bought GPU and its share of a server at full load"""
+    idle_power_share: Share = 0.3
+    """Share of those watts that is drawn when idle"""
+    power_usd_per_kwh: Amount = 0.25
+    """USD per kWh at the server, with cooling and rack space"""
+    spare_replicas: Count = Field(default=0, ge=0, le=1000)
+    """Replicas kept beyond the need, against failures"""
+    operations_hours_per_month: Amount = 20
+    """Hours a month that people spend running the service"""
+    pool_available: bool = False
+    """Whether a shared pool already serves this model"""
+    pool_utilisation: Rate = 0.6
+    """Share of the pool's capacity in use; its users pay for the rest"""
+    pool_operations_share: Share = 0.25
+    """Share of the operations hours paid as a pool user"""
 
     # Latency
-    ttft_p95_s: float = _field(5, "Target for the first token, in seconds at the 95th percentile", gt=0)
-    e2e_p95_s: float = _field(60, "Target for the whole reply, in seconds at the 95th percentile", gt=0)
-    routing: Literal["prefix", "round-robin"] = _field("prefix", "How requests are spread over replicas")
-    cache_tokens: int | None = _field(
-        None, "KV capacity of one replica in tokens; by default, as measured", gt=0
-    )
+    ttft_p95_s: Positive = 5
+    """Target for the first token, in seconds at the 95th percentile"""
+    e2e_p95_s: Positive = 60
+    """Target for the whole reply, in seconds at the 95th percentile"""
+    routing: Choice[Routing] = "prefix"
+    """How requests are spread over replicas"""
+    cache_tokens: Count | None = Field(default=None, gt=0)
+    """KV capacity of one replica in tokens; by default, as measured"""
 
     @model_validator(mode="after")
     def _check_hours(self) -> Self:
@@ -136,9 +138,12 @@ class Assumptions(Frozen):
         listed = listed_gpu(measurement.device.name)
         filled: dict[str, Any] = {}
         if self.ownership == "rent":
-            defaults = {"gpu_usd_per_hour": listed["rents"][0]["usd_per_hour"] if listed else None}
+            defaults = {"gpu_usd_per_hour": listed and listed.rents[0].usd_per_hour}
         else:
-            defaults = {"gpu_purchase_usd": listed.get("purchase_usd"), "gpu_watts": listed.get("watts")}
+            defaults = {
+                "gpu_purchase_usd": listed and listed.purchase_usd,
+                "gpu_watts": listed and listed.watts,
+            }
         for name, default in defaults.items():
             filled[name] = getattr(self, name) or default
             if filled[name] is None:
@@ -157,6 +162,9 @@ class Assumptions(Frozen):
         resolved = self.resolved(workload, measurement)
         names = [*(resolved.frontier_apis or []), resolved.open_model_api]
         return [name for name in dict.fromkeys(names) if name and name != AS_LOGGED]
+
+    def api_title(self, api: str) -> str:
+        return {AS_LOGGED: "API as logged", self.open_model_api: "Open model's API"}.get(api, api)
 
     def _default_apis(self, workload: Workload) -> list[str]:
         """The logged models and DEFAULT_APIS. Once quality is given, only those whose quality is known."""

@@ -1,59 +1,92 @@
 """The whole decision, in one call."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from prefixlab.economics.decision import sensitivity, thresholds
-from prefixlab.economics.decision.apis import Apis
+from prefixlab.base.tables import table_of
+from prefixlab.economics.decision import sensitivity, sentences, thresholds
 from prefixlab.economics.decision.assumptions import MONTH_HOURS, SELF_HOSTED, Assumptions
 from prefixlab.economics.decision.gpu_prices import GpuPrice, deployable, purchase_price, rent_price
 from prefixlab.economics.decision.hosting import Deployment
-from prefixlab.economics.decision.ledger import Ledger, Option
+from prefixlab.economics.decision.ledger import Kind, Ledger, Obstacle, Option, SuccessOrigin
 from prefixlab.economics.decision.options import OptionBuilder
-from prefixlab.economics.decision.quality import Quality
 from prefixlab.economics.decision.scaling import Scaling, in_working_time, scale_to_month
-from prefixlab.economics.decision.verdict import Verdict, contenders, reach_verdict
-from prefixlab.economics.policies import Comparison
+from prefixlab.economics.decision.summing_up import Verdict, sum_up
+from prefixlab.economics.decision.verdict import weigh_options
+from prefixlab.economics.policies import Comparison, PolicyName
+from prefixlab.economics.prices import resolve_logged_prices
 from prefixlab.economics.serving.arrivals import serving_table, with_known_reuse
-from prefixlab.economics.serving.server import OUR_ENGINE
 from prefixlab.economics.serving.steady_load import HOUR_S
 from prefixlab.economics.serving.trust import Trust
 from prefixlab.records.measurement import Measurement
+from prefixlab.records.prefix_tree import TreeOrigin
 from prefixlab.records.prices import Prices
 from prefixlab.records.workload import Workload
+
+HEADROOM_COLUMNS = ["engine", "device", "model", "served_share", "users_per_gpu"]
+
+
+@dataclass(frozen=True)
+class OptionRow:
+    """A month's parts, and the three cost views. Repairs are in the total only, so none is charged twice."""
+
+    option: str
+    kind: Kind
+    model: str
+    policy: str
+    eligible: bool
+    obstacle: Obstacle | None  # the first, if it is not eligible
+    remark: str
+    gpus: float
+    api_usd: float
+    seats_usd: float
+    hardware_used_usd: float
+    hardware_idle_usd: float
+    power_usd: float
+    operations_usd: float
+    repair_usd: float
+    serving_usd: float
+    total_usd: float
+    compared_usd: float  # the total, or while any option's quality is unknown the serving cost
+    low_usd: float
+    high_usd: float
+    success_rate: float
+    success_origin: SuccessOrigin
+    usd_per_mtok: float
+    usd_per_task: float
+    usd_per_successful_task: float
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """Money is USD a month. The tables about GPUs are empty if no request fits on them."""
+    """Money is USD a month. The tables about GPUs have no rows if no request fits on them."""
 
     verdict: Verdict
     scaling: Scaling
-    options: pd.DataFrame
-    flips: pd.DataFrame
-    break_evens: pd.DataFrame
-    cheapest_map: pd.DataFrame
-    tornado: pd.DataFrame
+    options: pd.DataFrame  # of OptionRows
+    flips: pd.DataFrame  # of Flips, with options by name
+    break_evens: pd.DataFrame  # of BreakEvens, likewise
+    cheapest_map: pd.DataFrame  # MAP_COLUMNS
+    tornado: pd.DataFrame  # of TornadoRows
     tornado_pair: tuple[str, str] | None  # the options whose gap it shows: own GPUs, API
     utilisation: float  # of the dedicated GPUs, over all paid hours
     hit_rate: float  # on them
-    sizing: pd.DataFrame
-    routing: pd.DataFrame
-    headroom: pd.DataFrame
+    sizing: pd.DataFrame  # SIZING_COLUMNS and `users_per_gpu`
+    routing: pd.DataFrame  # `routing`, `gpus` and SUMMARY_KEYS
+    headroom: pd.DataFrame  # HEADROOM_COLUMNS
     evidence: Trust
     gpu_price: GpuPrice
     comparisons: dict[str, Comparison]  # each API's cache policies, for the log
-    policies: dict[str, str]  # the one that each API should use at the planned load
+    policies: dict[str, PolicyName]  # the one that each API should use at the planned load
     assumptions: Assumptions  # resolved
     notes: list[str]
 
 
 def decide(
     workload: Workload,
-    prices: Prices,
+    prices: Prices | None = None,
     assumptions: Assumptions | None = None,
     measurement: Measurement | None = None,
     engine_measurement: Measurement | None = None,
@@ -68,49 +101,37 @@ def decide(
     workload = with_known_reuse(workload)
     requests, duration_s = in_working_time(serving_table(workload), assumed)
     scaling = scale_to_month(requests, duration_s, assumed)
+    deployment = Deployment(served, requests, duration_s, scaling, assumed)
+    if prices is None:
+        prices = resolve_logged_prices(workload, also=assumed.api_models(workload, served))
+    builder = OptionBuilder(workload, prices, deployment)
+    apis, options = builder.apis, builder.api_options() + builder.hosted_options()
 
-    def deploy(rows: pd.DataFrame, on: Measurement = served) -> Deployment:
-        return Deployment(on, rows, duration_s, scaling, assumed)
-
-    apis, deployment = Apis(workload, prices, assumed), deploy(requests)
-    quality = Quality(requests, assumed, assumed.frontier_apis or [], served.model.name)
-    offered_tokens = prices[apis.open_model].context_tokens if apis.open_model else None
-    open_model_tokens = min(deployment.server.max_request_tokens, offered_tokens or math.inf)
-    builder = OptionBuilder(
-        requests, assumed, apis, quality, deployment, deploy, open_model_tokens, scaling.load, []
-    )
-    options = builder.api_options() + builder.hosted_options()
-
-    rated = not any(math.isnan(option.failed_tasks) for option in options)
+    rated = not any(math.isnan(option.tasks.failed) for option in options)
     ledger = Ledger(assumed, scaling, _gpu_price(served, assumed), counts_repairs=rated)
-    offers, flips = thresholds.best_offers(ledger, options), thresholds.flips(ledger, options)
-
+    found = weigh_options(ledger, options, apis.reference)
     dedicated = next((option for option in options if option.kind == "dedicated"), None)
-    tornado, pair, break_evens = pd.DataFrame(), None, []
-    if dedicated:
-        leader, rival = contenders(ledger, options)
-        pair = (leader, rival or offers[0]) if leader.hosting else (rival or dedicated, leader)
-        tornado = sensitivity.tornado(ledger, *pair)
-        break_evens = thresholds.break_evens(ledger, dedicated, offers, builder)
-    ours = engine_measurement or measurement
+    offers, flips = thresholds.best_offers(ledger, options), thresholds.flips(ledger, options)
+    break_evens = thresholds.break_evens(ledger, dedicated, offers, builder) if dedicated else []
+    tornado = sensitivity.tornado(ledger, *found.pair) if found.pair else []
     notes = [*deployment.server.notes, *deployment.evidence.notes(), *apis.notes, *builder.notes]
 
     return Decision(
-        verdict=reach_verdict(
-            ledger, options, apis.comparisons[apis.reference], flips, break_evens, tornado, pair
-        ),
+        verdict=sum_up(ledger, options, found, apis.comparisons[apis.reference], flips, break_evens, tornado),
         scaling=scaling,
-        options=pd.DataFrame(_option_row(ledger, option) for option in options),
-        flips=_table(thresholds.Flip, flips),
-        break_evens=_table(thresholds.BreakEven, break_evens),
-        cheapest_map=_maps(ledger, dedicated, builder) if dedicated else pd.DataFrame(),
-        tornado=tornado,
-        tornado_pair=(pair[0].name, pair[1].name) if pair else None,
+        options=table_of(OptionRow, (_option_row(ledger, option, apis.reference) for option in options)),
+        flips=_by_name(table_of(thresholds.Flip, flips)),
+        break_evens=_by_name(table_of(thresholds.BreakEven, break_evens)),
+        cheapest_map=_maps(ledger, dedicated, builder)
+        if dedicated
+        else pd.DataFrame(columns=sensitivity.MAP_COLUMNS),
+        tornado=table_of(sensitivity.TornadoRow, tornado),
+        tornado_pair=found.pair and (found.pair[0].name, found.pair[1].name),
         utilisation=ledger.utilisation(dedicated) if dedicated else math.nan,
         hit_rate=deployment.sizing.attempt.summary["hit_rate"] if dedicated else math.nan,
-        sizing=deployment.sizing_table() if dedicated else pd.DataFrame(),
-        routing=deployment.routing_table() if dedicated else pd.DataFrame(),
-        headroom=_headroom([deployment, deploy(requests, ours)] if ours and _is_headroom(ours) else []),
+        sizing=deployment.sizing_table(),
+        routing=deployment.routing_table(),
+        headroom=_headroom(deployment, engine_measurement or measurement),
         evidence=deployment.evidence,
         gpu_price=ledger.gpu_price,
         comparisons=apis.comparisons,
@@ -127,30 +148,35 @@ def _gpu_price(served: Measurement, assumed: Assumptions) -> GpuPrice:
     return purchase_price(served.device.name, assumed.gpu_purchase_usd or math.nan, life_hours)
 
 
-def _option_row(ledger: Ledger, option: Option) -> dict[str, object]:
-    """The three cost views. Repair labour is in the total only, so that a failure is not charged twice."""
+def _option_row(ledger: Ledger, option: Option, reference_api: str) -> OptionRow:
     month, scaling = ledger.month(option), ledger.scaling
     success_rate = ledger.success_rate(option)
     low_usd, high_usd = sensitivity.cost_range(ledger, option)
-    usd_per_task = month["serving_usd"] / scaling.tasks_per_month
-    return {
-        "option": option.name,
-        **{name: getattr(option, name) for name in ("kind", "model", "policy", "eligible", "remark")},
-        **month,
-        "low_usd": low_usd,
-        "high_usd": high_usd,
-        "success_rate": success_rate,
-        "success_origin": option.success_origin,
-        "usd_per_mtok": month["serving_usd"] / (scaling.tokens_per_month / 1e6),
-        "usd_per_task": usd_per_task,
-        "usd_per_successful_task": usd_per_task / success_rate if success_rate else math.inf,
-    }
+    usd_per_task = month.serving_usd / scaling.tasks_per_month
+    return OptionRow(
+        option.name,
+        option.kind,
+        option.model,
+        sentences.policy(option),
+        option.eligible,
+        next(iter(option.obstacles), None),
+        sentences.remark(option, ledger.assumptions, reference_api),
+        **vars(month),
+        serving_usd=month.serving_usd,
+        total_usd=month.serving_usd + month.repair_usd,
+        compared_usd=ledger.compared_usd(option),
+        low_usd=low_usd,
+        high_usd=high_usd,
+        success_rate=success_rate,
+        success_origin=option.tasks.success_origin,
+        usd_per_mtok=month.serving_usd / (scaling.tokens_per_month / 1e6),
+        usd_per_task=usd_per_task,
+        usd_per_successful_task=usd_per_task / success_rate if success_rate else math.inf,
+    )
 
 
-def _table(record: type, rows: Sequence[object]) -> pd.DataFrame:
-    """Dataclasses as rows, with each Option as its name."""
-    values = [[getattr(value, "name", value) for value in vars(row).values()] for row in rows]
-    return pd.DataFrame(values, columns=[field.name for field in fields(record)])
+def _by_name(table: pd.DataFrame) -> pd.DataFrame:
+    return table.map(lambda cell: cell.name if isinstance(cell, Option) else cell)
 
 
 def _maps(ledger: Ledger, dedicated: Option, builder: OptionBuilder) -> pd.DataFrame:
@@ -164,7 +190,7 @@ def _maps(ledger: Ledger, dedicated: Option, builder: OptionBuilder) -> pd.DataF
             )
             extra_failures = at_home - at_api
         rival = sensitivity.Rival(
-            name=builder.title(name),
+            name=ledger.assumptions.api_title(name),
             uncached=apis.uncached(name, deployment.fits),
             rates=apis.rates(name),
             repairs_saved_usd=extra_failures * ledger.assumptions.repair_usd_per_task,
@@ -173,22 +199,14 @@ def _maps(ledger: Ledger, dedicated: Option, builder: OptionBuilder) -> pd.DataF
     return pd.concat(maps, ignore_index=True)
 
 
-def _is_headroom(measurement: Measurement) -> bool:
-    return measurement.engine.name == OUR_ENGINE and bool(measurement.device.gpus)
-
-
-def _headroom(deployments: list[Deployment]) -> pd.DataFrame:
-    rows = [
-        (
-            each.measurement.engine.name,
-            each.measurement.device.name,
-            each.measurement.model.name,
-            each.fits.mean(),
-            each.users_per_gpu(),
-        )
-        for each in deployments
-    ]
-    return pd.DataFrame(rows, columns=["engine", "device", "model", "served_share", "users_per_gpu"])
+def _headroom(served: Deployment, ours: Measurement | None) -> pd.DataFrame:
+    """The server beside prefixlab's own engine, if that was measured on a GPU."""
+    has_ours = ours and ours.engine.in_process and ours.device.gpus
+    rows = []
+    for each in (served, replace(served, measurement=ours)) if ours and has_ours else ():
+        names = each.measurement.engine.name, each.measurement.device.name, each.measurement.model.name
+        rows.append((*names, each.fits.mean(), each.users_per_gpu()))
+    return pd.DataFrame(rows, columns=HEADROOM_COLUMNS)
 
 
 def _notes(workload: Workload, given: Measurement | None, served: Measurement, ledger: Ledger) -> list[str]:
@@ -199,12 +217,12 @@ def _notes(workload: Workload, given: Measurement | None, served: Measurement, l
         f"{scaling.logged_hours:,.2f}, in users × working hours.",
         "API costs are list-price equivalents. API latency and rate limits are not modelled.",
     ]
-    span_hours = (workload.requests["time_s"].max() - workload.requests["time_s"].min()) / HOUR_S
-    if span_hours < 1 and workload.format != "preset":
+    span_hours, is_log = workload.span_s / HOUR_S, workload.tree_origin != TreeOrigin.GENERATED
+    if span_hours < 1 and is_log:
         notes.append(
             "The log is shorter than an hour. If that time was not typical, the month is not either."
         )
-    if span_hours > 48 and workload.format != "preset":
+    if span_hours > 48 and is_log:
         notes.append(
             f"The log spans {span_hours / 24:,.0f} days. At that calendar pace a month has "
             f"{min(scaling.logged_hours / span_hours, 1) * MONTH_HOURS:,.0f} working hours."

@@ -1,6 +1,7 @@
 """The GPUs that a part of the log needs, at the planned number of users."""
 
 import math
+from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
@@ -8,30 +9,28 @@ import pandas as pd
 from prefixlab.economics.decision.assumptions import Assumptions
 from prefixlab.economics.decision.ledger import Hosting
 from prefixlab.economics.decision.scaling import Scaling
-from prefixlab.economics.serving.fleet import run_table
+from prefixlab.economics.serving.fleet import SUMMARY_KEYS, run_table
 from prefixlab.economics.serving.server import describe_server
-from prefixlab.economics.serving.sizing import Sizing, Targets
+from prefixlab.economics.serving.sizing import SIZING_COLUMNS, Sizing, Targets
 from prefixlab.economics.serving.steady_load import HOUR_S, SteadyTraffic
 from prefixlab.economics.serving.trust import Trust, assess_trust
 from prefixlab.records.measurement import Measurement
 
 
+@dataclass(eq=False)
 class Deployment:
-    """The measured server with those of `requests` that it can hold. It cannot be sized if none `fits`."""
+    """The measured server with those requests that it can hold. It cannot be sized if none `fits`."""
 
-    def __init__(
-        self,
-        measurement: Measurement,
-        requests: pd.DataFrame,
-        duration_s: float,
-        scaling: Scaling,
-        assumptions: Assumptions,
-    ) -> None:
-        self.measurement = measurement
-        self.server = describe_server(measurement, assumptions.cache_tokens)
-        self.fits = self.server.fits(requests)
-        self.requests = requests[self.fits]
-        self._duration_s, self._scaling, self._assumptions = duration_s, scaling, assumptions
+    measurement: Measurement
+    offered: pd.DataFrame  # requests, in working time
+    duration_s: float
+    scaling: Scaling
+    assumptions: Assumptions  # resolved
+
+    def __post_init__(self) -> None:
+        self.server = describe_server(self.measurement, self.assumptions.cache_tokens)
+        self.fits = self.server.fits(self.offered)
+        self.requests = self.offered[self.fits]
         self._sizings: dict[bool, Sizing] = {}
 
     @property
@@ -40,12 +39,12 @@ class Deployment:
 
     def size(self, caching: bool) -> Sizing:
         if caching not in self._sizings:
-            assumed = self._assumptions
+            assumed = self.assumptions
             targets = Targets.allowing_for_bias(self.measurement, assumed.ttft_p95_s, assumed.e2e_p95_s)
             self._sizings[caching] = Sizing(
                 self._traffic,
                 self.server,
-                self._scaling.load,
+                self.scaling.load,
                 targets,
                 routing=assumed.routing,
                 caching=caching,
@@ -64,6 +63,7 @@ class Deployment:
             headroom=max(1.0, sizing.replicas * sizing.load_per_replica / sizing.load),
             full_hours=float(self.requests["tokens"].sum()) / tokens_per_hour,
             output_share=1 - self.work_ms(hit_rate, output_factor=0) / self.work_ms(hit_rate),
+            latency_judged=self.evidence.latency_verdict,
         )
 
     def work_ms(self, hit_rate: float, output_factor: float = 1) -> float:
@@ -79,20 +79,25 @@ class Deployment:
         """NaN if no request fits, or no fleet meets the targets."""
         if not self.fits.any() or not (sizing := self.size(caching)).meets_targets:
             return math.nan
-        return self._scaling.users * sizing.load_per_replica / sizing.load / self.server.gpus
+        return self.scaling.users * sizing.load_per_replica / sizing.load / self.server.gpus
 
     def sizing_table(self) -> pd.DataFrame:
-        rows = [self.size(each).row() | {"users_per_gpu": self.users_per_gpu(each)} for each in (True, False)]
-        return pd.DataFrame(rows).astype({"gpus": "Int64"})
+        """With the cache and without. Empty if no request fits."""
+        cases = (True, False) if self.fits.any() else ()
+        rows = [self.size(each).row() | {"users_per_gpu": self.users_per_gpu(each)} for each in cases]
+        return pd.DataFrame(rows, columns=[*SIZING_COLUMNS, "users_per_gpu"]).astype({"gpus": "Int64"})
 
     def routing_table(self) -> pd.DataFrame:
-        """Both routers on the fleet that was chosen. Empty if that is one replica."""
-        sizing, rows = self.sizing, []
-        for routing in ("prefix", "round-robin") if sizing.attempt.replicas > 1 else ():
+        """Both routers on the fleet that was chosen. Empty unless that has several replicas."""
+        rows = []
+        for routing in (
+            ("prefix", "round-robin") if self.fits.any() and self.sizing.attempt.replicas > 1 else ()
+        ):
+            sizing = self.sizing
             summary = sizing.attempt.summary if routing == sizing.routing else sizing.with_routing(routing)
             rows.append({"routing": routing, "gpus": sizing.replicas * self.server.gpus, **summary})
-        return pd.DataFrame(rows, columns=["routing", "gpus", *sizing.attempt.summary])
+        return pd.DataFrame(rows, columns=["routing", "gpus", *SUMMARY_KEYS])
 
     @cached_property
     def _traffic(self) -> SteadyTraffic:
-        return SteadyTraffic(self.requests, self._duration_s)
+        return SteadyTraffic(self.requests, self.duration_s)

@@ -2,21 +2,23 @@
 
 import math
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Literal
 
 from prefixlab.economics.decision.assumptions import SELF_HOSTED, Assumptions
 from prefixlab.economics.decision.gpu_prices import GpuPrice
 from prefixlab.economics.decision.scaling import Scaling
+from prefixlab.economics.policies import PolicyName
 
 Kind = Literal["api uncached", "api cached", "dedicated", "pool", "seat", "hybrid"]
-SERVING_PARTS = [
-    "api_usd",
-    "seats_usd",
-    "hardware_used_usd",
-    "hardware_idle_usd",
-    "power_usd",
-    "operations_usd",
-]
+SuccessOrigin = Literal["unknown", "assumed", "measured"]
+
+
+class Obstacle(StrEnum):
+    """Why an option is shown but never recommended."""
+
+    LATENCY = "latency"  # no number of GPUs meets the targets
+    NO_POOL = "no pool"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Hosting:
     headroom: float  # how many times the planned load they carry within the targets
     full_hours: float  # the log's work, in hours of one replica at capacity
     output_share: float  # of that work: what grows with the length of replies
+    latency_judged: bool  # false if most requests lie outside the measured range
 
     def replicas_for(self, demand: float) -> int:
         """For `demand` times the planned load. A smaller fleet is given no more load per replica."""
@@ -54,19 +57,31 @@ class Hosting:
 
 
 @dataclass(frozen=True)
+class Tasks:
+    """What becomes of the log's tasks."""
+
+    failed: float = math.nan
+    on_frontier: float = 0.0  # those that the open model does not get
+    success_origin: SuccessOrigin = "unknown"
+
+
+@dataclass(frozen=True)
 class Option:
     name: str
     kind: Kind
     model: str
-    policy: str = ""
+    policy: PolicyName | None = None  # of an API's cache
     bill: ApiBill = field(default_factory=ApiBill)
     hosting: Hosting | None = None
     pooled: bool = False
-    failed_tasks: float = math.nan  # in the log
-    frontier_tasks: float = 0.0  # in the log: those that the open model does not get
-    success_origin: str = "unknown"
-    eligible: bool = True
-    remark: str = ""
+    local_classes: tuple[str, ...] = ()  # of a hybrid
+    overflow_share: float = 0.0  # of requests: those that go to the reference API instead
+    tasks: Tasks = field(default_factory=Tasks)
+    obstacles: tuple[Obstacle, ...] = ()
+
+    @property
+    def eligible(self) -> bool:
+        return not self.obstacles
 
     @property
     def runs_open_model(self) -> bool:
@@ -91,6 +106,26 @@ class WhatIf:
     frontier_success: float = 0
 
 
+@dataclass
+class MonthCost:
+    gpus: float = 0.0  # that are paid for
+    api_usd: float = 0.0
+    seats_usd: float = 0.0
+    hardware_used_usd: float = 0.0
+    hardware_idle_usd: float = 0.0
+    power_usd: float = 0.0
+    operations_usd: float = 0.0
+    repair_usd: float = math.nan
+
+    @property
+    def hardware_usd(self) -> float:
+        return self.hardware_used_usd + self.hardware_idle_usd
+
+    @property
+    def serving_usd(self) -> float:
+        return self.api_usd + self.seats_usd + self.hardware_usd + self.power_usd + self.operations_usd
+
+
 @dataclass(frozen=True)
 class Ledger:
     assumptions: Assumptions
@@ -98,43 +133,37 @@ class Ledger:
     gpu_price: GpuPrice
     counts_repairs: bool  # only if every option's success rate is known
 
-    def month(self, option: Option, what_if: WhatIf = WhatIf()) -> dict[str, float]:
-        """SERVING_PARTS, `repair_usd`, the sums, and the `gpus` that are paid for."""
-        assumed, bill = self.assumptions, option.bill
+    def month(self, option: Option, what_if: WhatIf = WhatIf()) -> MonthCost:
+        assumed, bill, tasks = self.assumptions, option.bill, option.tasks
         factor = self.scaling.factor * what_if.users * what_if.working_hours
-        parts = dict.fromkeys(["gpus", *SERVING_PARTS], 0.0)
-        parts["api_usd"] = (
+        month = (
+            self._hosting(option.hosting, option.pooled, factor, what_if) if option.hosting else MonthCost()
+        )
+        month.api_usd = (
             factor * what_if.api_prices * (bill.input_usd + what_if.output_length * bill.output_usd)
         )
         if option.kind == "seat":
-            parts["seats_usd"] = self.scaling.users * what_if.users * (assumed.seat_usd_per_month or 0)
-        if option.hosting:
-            parts |= self._hosting(option.hosting, option.pooled, factor, what_if)
-
-        failed = max(option.failed_tasks - what_if.frontier_success * option.frontier_tasks, 0)  # keeps NaN
-        repair_usd = factor * failed * assumed.repair_usd_per_task * what_if.repair
-        serving_usd = sum(parts[name] for name in SERVING_PARTS)
-        return parts | {
-            "repair_usd": repair_usd,
-            "serving_usd": serving_usd,
-            "total_usd": serving_usd + repair_usd,
-            "compared_usd": serving_usd + repair_usd if self.counts_repairs else serving_usd,
-        }
+            month.seats_usd = self.scaling.users * what_if.users * (assumed.seat_usd_per_month or 0)
+        failed = max(tasks.failed - what_if.frontier_success * tasks.on_frontier, 0)  # keeps NaN
+        month.repair_usd = factor * failed * assumed.repair_usd_per_task * what_if.repair
+        return month
 
     def compared_usd(self, option: Option, what_if: WhatIf = WhatIf()) -> float:
-        return self.month(option, what_if)["compared_usd"]
+        """What options are ranked by."""
+        month = self.month(option, what_if)
+        return month.serving_usd + month.repair_usd if self.counts_repairs else month.serving_usd
 
     def ranked(self, options: list[Option]) -> list[Option]:
         """Those that can be recommended, cheapest first."""
         return sorted((option for option in options if option.eligible), key=self.compared_usd)
 
     def success_rate(self, option: Option) -> float:
-        return 1 - self.scaling.factor * option.failed_tasks / self.scaling.tasks_per_month
+        return 1 - self.scaling.factor * option.tasks.failed / self.scaling.tasks_per_month
 
     def utilisation(self, option: Option) -> float:
         """The month's work over what the paid GPUs could do, within the targets, in all their paid hours."""
         month = self.month(option)
-        return month["hardware_used_usd"] / (month["hardware_used_usd"] + month["hardware_idle_usd"])
+        return month.hardware_used_usd / month.hardware_usd
 
     def standing_usd(self, gpus: float) -> float:
         """What dedicated GPUs cost in a month with no traffic."""
@@ -142,7 +171,7 @@ class Ledger:
         operations_usd = self.assumptions.operations_hours_per_month * self.assumptions.wage_usd_per_hour
         return gpus * self.assumptions.paid_hours * (hardware_usd + idle_usd) + operations_usd
 
-    def _hosting(self, hosting: Hosting, pooled: bool, factor: float, what_if: WhatIf) -> dict[str, float]:
+    def _hosting(self, hosting: Hosting, pooled: bool, factor: float, what_if: WhatIf) -> MonthCost:
         assumed = self.assumptions
         effort = (1 + hosting.output_share * (what_if.output_length - 1)) / what_if.throughput
         used_hours = factor * effort * hosting.full_hours * hosting.gpus_per_replica
@@ -156,13 +185,13 @@ class Ledger:
             gpus = replicas * hosting.gpus_per_replica
             paid_hours = max(gpus * assumed.paid_hours, used_hours)
         hardware_usd, idle_usd, busy_usd = self._hourly_usd(what_if)
-        return {
-            "gpus": gpus,
-            "hardware_used_usd": used_hours * hardware_usd,
-            "hardware_idle_usd": (paid_hours - used_hours) * hardware_usd,
-            "power_usd": used_hours * busy_usd + (paid_hours - used_hours) * idle_usd,
-            "operations_usd": operations_usd,
-        }
+        return MonthCost(
+            gpus,
+            hardware_used_usd=used_hours * hardware_usd,
+            hardware_idle_usd=(paid_hours - used_hours) * hardware_usd,
+            power_usd=used_hours * busy_usd + (paid_hours - used_hours) * idle_usd,
+            operations_usd=operations_usd,
+        )
 
     def _hourly_usd(self, what_if: WhatIf) -> tuple[float, float, float]:
         """An hour of one GPU: the hardware, its power when idle, and its power at full load."""

@@ -1,39 +1,46 @@
 """The ways to serve the traffic: who gets which requests, and what follows for bills, GPUs and failures."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import get_args
 
 import pandas as pd
 
 from prefixlab.economics.decision.apis import Apis
-from prefixlab.economics.decision.assumptions import AS_LOGGED, SELF_HOSTED, Assumptions
+from prefixlab.economics.decision.assumptions import SELF_HOSTED
 from prefixlab.economics.decision.hosting import Deployment
-from prefixlab.economics.decision.ledger import ApiBill, Kind, Option
+from prefixlab.economics.decision.ledger import Kind, Obstacle, Option, SuccessOrigin, Tasks
 from prefixlab.economics.decision.quality import Quality
-from prefixlab.economics.policies.compare import NO_CACHE
+from prefixlab.economics.policies import PolicyName
+from prefixlab.records.prices import Prices
+from prefixlab.records.workload import Workload
 
 
-@dataclass(frozen=True, eq=False)
 class OptionBuilder:
-    requests: pd.DataFrame  # in working time
-    assumptions: Assumptions
-    apis: Apis
-    quality: Quality
-    deployment: Deployment  # of every request that fits
-    deploy: Callable[[pd.DataFrame], Deployment]
-    open_model_tokens: float  # the longest request that the open model's API takes
-    load: float  # the rate in working hours, as a multiple of the log's
-    notes: list[str]
+    """Makes every Option. `deployment` must have been offered all of the requests."""
 
-    def api_options(self) -> list[Option]:
-        """The first two are the reference API without and with its cache."""
-        options = [option for name in self.apis.frontier for option in self._frontier(name)]
+    def __init__(self, workload: Workload, prices: Prices, deployment: Deployment) -> None:
+        self.deployment, self.requests = deployment, deployment.offered
+        self.assumptions = assumed = deployment.assumptions
+        self.load = deployment.scaling.load
+        self.apis = Apis(workload, prices, assumed)
+        self.quality = Quality(
+            self.requests, assumed, assumed.frontier_apis or [], deployment.measurement.model.name
+        )
+        offered_tokens = prices[self.apis.open_model].context_tokens if self.apis.open_model else None
+        self._open_model_tokens = min(deployment.server.max_request_tokens, offered_tokens or math.inf)
+        self.notes: list[str] = []
+
+    def api_options(self, crowd: float = 1) -> list[Option]:
+        """At `crowd` times the planned number of users, who keep each other's prefixes warm."""
+        load = crowd * self.load
+        options = [option for name in self.apis.frontier for option in self._frontier(name, load)]
         if self.assumptions.seat_usd_per_month is not None:
-            seat = replace(options[0], name="Flat price per seat", kind="seat", policy="", bill=ApiBill())
-            options.append(replace(seat, remark="Usage limits of the plan are not modelled."))
-        return options + (self._open_model_api(self.apis.open_model) if self.apis.open_model else [])
+            reference = self.apis.reference
+            options.append(
+                Option("Flat price per seat", "seat", reference, tasks=self._tasks(None, reference))
+            )
+        return options + (self._open_model_api(self.apis.open_model, load) if self.apis.open_model else [])
 
     def hosted_options(self) -> list[Option]:
         if not self.deployment.fits.any():
@@ -42,53 +49,41 @@ class OptionBuilder:
         pool = self._hosted("Share of a GPU pool", "pool", self.deployment, pooled=True)
         return [dedicated, pool, *self._hybrid()]
 
-    def title(self, api: str) -> str:
-        return {AS_LOGGED: "API as logged", self.apis.open_model: "Open model's API"}.get(api, api)
-
-    def _frontier(self, name: str) -> list[Option]:
+    def _frontier(self, name: str, load: float) -> list[Option]:
         """With its best cache policy; and without one for the reference, or where caching loses money."""
-        outcomes = self._outcomes(pd.Series(False, index=self.requests.index), name)
-        uncached = self._api(name, NO_CACHE, self.apis.uncached(name), outcomes)
-        cached = self._api(name, *self.apis.cached(name, self.load), outcomes)
+        title, tasks = self.assumptions.api_title(name), self._tasks(None, name)
+        bill = self.apis.uncached(name)
+        uncached = Option(f"{title}, no cache", "api uncached", name, PolicyName.NO_CACHE, bill, tasks=tasks)
+        cached = Option(f"{title}, cached", "api cached", name, *self.apis.cached(name, load), tasks=tasks)
         shows_both = name == self.apis.reference or uncached.bill.usd < cached.bill.usd
         return [uncached, cached] if shows_both else [cached]
 
-    def _open_model_api(self, name: str) -> list[Option]:
-        fits = self.requests["tokens"] <= self.open_model_tokens
+    def _open_model_api(self, name: str, load: float) -> list[Option]:
+        fits = self.requests["tokens"] <= self._open_model_tokens
         if not fits.any():
             return []
-        policy, bill = self.apis.best(name, self.load, fits)
-        bill += self.apis.bill_for_rest(~fits, self.load)
-        option = self._api(name, policy, bill, self._outcomes(fits, self.apis.reference))
-        remark = f"{name}. {self._rest_remark(fits)}".strip()
-        return [replace(option, name=self.title(name), model=SELF_HOSTED, remark=remark)]
-
-    def _api(self, name: str, policy: str, bill: ApiBill, outcomes: dict[str, Any]) -> Option:
-        if policy == NO_CACHE:
-            return Option(f"{self.title(name)}, no cache", "api uncached", name, policy, bill, **outcomes)
-        return Option(f"{self.title(name)}, cached", "api cached", name, policy, bill, **outcomes)
+        policy, bill = self.apis.best(name, load, fits)
+        bill += self.apis.bill_for_rest(~fits, load)
+        kind: Kind = "api uncached" if policy == PolicyName.NO_CACHE else "api cached"
+        option = Option(self.assumptions.api_title(name), kind, SELF_HOSTED, policy, bill)
+        return [replace(option, overflow_share=1 - fits.mean(), tasks=self._tasks(fits, self.apis.reference))]
 
     def _hosted(self, name: str, kind: Kind, deployment: Deployment, pooled: bool) -> Option:
         local = self.requests.index.to_series().isin(deployment.requests.index)
-        judged = deployment.evidence.latency_verdict
         obstacles = {
-            "No number of GPUs meets the latency targets.": judged and not deployment.sizing.meets_targets,
-            "Only if a pool exists: set pool_available.": pooled and not self.assumptions.pool_available,
+            Obstacle.LATENCY: deployment.hosting.latency_judged and not deployment.sizing.meets_targets,
+            Obstacle.NO_POOL: pooled and not self.assumptions.pool_available,
         }
-        remarks = [*(remark for remark, applies in obstacles.items() if applies), self._rest_remark(local)]
-        if not judged:
-            remarks.append("Most requests lie outside the measured range: there is no verdict on latency.")
         return Option(
             name,
             kind,
             SELF_HOSTED,
-            policy="prefix cache",
             bill=self.apis.bill_for_rest(~local, self.load),
             hosting=deployment.hosting,
             pooled=pooled,
-            eligible=not any(obstacles.values()),
-            remark=" ".join(remarks).strip(),
-            **self._outcomes(local, self.apis.reference),
+            overflow_share=1 - local.mean(),
+            tasks=self._tasks(local, self.apis.reference),
+            obstacles=tuple(obstacle for obstacle, applies in obstacles.items() if applies),
         )
 
     def _hybrid(self) -> list[Option]:
@@ -100,10 +95,9 @@ class OptionBuilder:
         elif not local.any() or len(set(chosen)) == len(classes):
             self.notes.append("There is no hybrid, since every task class belongs on the same side.")
         else:
-            deployment = self.deploy(self.requests[local])
+            deployment = replace(self.deployment, offered=self.requests[local])
             option = self._hosted("Hybrid", "hybrid", deployment, pooled=self.assumptions.pool_available)
-            place = "in the pool" if option.pooled else "on dedicated GPUs"
-            return [replace(option, policy=f"{', '.join(chosen)} {place}")]
+            return [replace(option, local_classes=tuple(chosen))]
         return []
 
     def _classes_worth_hosting(self, classes: list[str]) -> list[str]:
@@ -120,17 +114,10 @@ class OptionBuilder:
                 chosen.append(task_class)
         return chosen
 
-    def _outcomes(self, open_rows: pd.Series, api: str) -> dict[str, Any]:
-        """An Option's fields about success, if `open_rows` go to the open model and the others to `api`."""
-        open_failed, open_origins = self.quality.failures(SELF_HOSTED, self.requests[open_rows])
-        api_failed, api_origins = self.quality.failures(api, self.requests[~open_rows])
-        origins = open_origins | api_origins
-        return {
-            "failed_tasks": open_failed + api_failed,
-            "frontier_tasks": float(self.requests.loc[~open_rows, "tasks"].sum()),
-            "success_origin": next(each for each in ("unknown", "assumed", "measured") if each in origins),
-        }
-
-    def _rest_remark(self, taken: pd.Series) -> str:
-        rest = 1 - taken.mean()
-        return f"{rest:.1%} of requests go to {self.title(self.apis.reference)}." if rest else ""
+    def _tasks(self, open_rows: pd.Series | None, api: str) -> Tasks:
+        """If `open_rows` go to the open model and the others to `api`."""
+        is_open = pd.Series(False, index=self.requests.index) if open_rows is None else open_rows
+        open_failed, open_origins = self.quality.failures(SELF_HOSTED, self.requests[is_open])
+        api_failed, api_origins = self.quality.failures(api, self.requests[~is_open])
+        weakest = min(open_origins | api_origins, key=get_args(SuccessOrigin).index)
+        return Tasks(open_failed + api_failed, float(self.requests.loc[~is_open, "tasks"].sum()), weakest)

@@ -8,6 +8,7 @@ import pandas as pd
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.economics.bills import price_names
 from prefixlab.economics.decision.assumptions import AS_LOGGED, FRONTIER, SELF_HOSTED, Assumptions
+from prefixlab.economics.decision.ledger import SuccessOrigin
 
 
 class Quality:
@@ -37,8 +38,8 @@ class Quality:
             by_model[api] = judged[judged["model"].isin([api]) | price_names(judged).isin([api])]
         self._measured = {model: _success_by_class(rows) for model, rows in by_model.items()}
 
-    def rate(self, model: str, task_class: str) -> tuple[float, str]:
-        """The rate, NaN if unknown, and whether it is "measured", "assumed" or "unknown"."""
+    def rate(self, model: str, task_class: str) -> tuple[float, SuccessOrigin]:
+        """The rate, NaN if unknown, and where it comes from."""
         given = [self._assumptions.class_success_rates.get(task_class, {}), self._assumptions.success_rates]
         for rates in given:
             if model in rates:
@@ -50,7 +51,7 @@ class Quality:
                 return rates[FRONTIER], "assumed"
         return math.nan, "unknown"
 
-    def failures(self, model: str, requests: pd.DataFrame) -> tuple[float, set[str]]:
+    def failures(self, model: str, requests: pd.DataFrame) -> tuple[float, set[SuccessOrigin]]:
         """How many of the tasks in `requests` fail on `model`, and where the rates come from."""
         failed, origins = 0.0, set()
         for task_class, tasks in requests.groupby("task_class")["tasks"].sum().items():

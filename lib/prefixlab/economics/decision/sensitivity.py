@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from prefixlab.economics.decision.hosting import Deployment
 from prefixlab.economics.decision.ledger import ApiBill, Ledger, Option, WhatIf
 from prefixlab.records.prices import Rates
 
+MAP_COLUMNS = ["api", "hit_rate", "utilisation", "gpu_usd_per_mtok", "api_usd_per_mtok", "cheapest"]
 MAP_HIT_RATES = np.round(np.append(np.arange(0, 1, 0.05), 0.99), 2)
 MAP_UTILISATIONS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *np.round(np.arange(0.1, 1.01, 0.1), 1)])
 
@@ -62,33 +64,45 @@ def cost_range(ledger: Ledger, option: Option) -> tuple[float, float]:
     return max(base_usd - less, 0), base_usd + more
 
 
-def tornado(ledger: Ledger, own: Option, api: Option) -> pd.DataFrame:
-    """How each assumption alone moves the gap, `own` minus `api`. Those that do not are left out."""
+@dataclass(frozen=True)
+class TornadoRow:
+    """One assumption at three values, and at each the gap in USD a month: own GPUs minus the API."""
+
+    assumption: str
+    label: str
+    low: float
+    base: float
+    high: float
+    gap_low_usd: float
+    gap_base_usd: float
+    gap_high_usd: float
+    flips: bool
+
+
+def tornado(ledger: Ledger, own: Option, api: Option) -> list[TornadoRow]:
+    """The assumptions that move the gap, the one that moves it most first."""
 
     def gap_usd(what_if: WhatIf) -> float:
         return ledger.compared_usd(own, what_if) - ledger.compared_usd(api, what_if)
 
-    base_usd, rows = gap_usd(WhatIf()), []
+    base_usd, widths = gap_usd(WhatIf()), {}
     for swing in swings(ledger):
         low_usd, high_usd = map(gap_usd, swing.ends())
-        rows.append(
-            {
-                "assumption": swing.assumption,
-                "label": swing.label,
-                "low": swing.shown(swing.low),
-                "base": swing.base,
-                "high": swing.shown(swing.high),
-                "gap_low_usd": low_usd,
-                "gap_base_usd": base_usd,
-                "gap_high_usd": high_usd,
-                "flips": low_usd * base_usd < 0 or high_usd * base_usd < 0,
-            }
+        values, gaps = (
+            (swing.shown(swing.low), swing.base, swing.shown(swing.high)),
+            (low_usd, base_usd, high_usd),
         )
-    table = pd.DataFrame(rows)
-    gaps = table[["gap_low_usd", "gap_base_usd", "gap_high_usd"]]
-    width = (gaps.max(axis=1) - gaps.min(axis=1)).round(2)
-    widest_first = width[width > 0].sort_values(ascending=False, kind="stable").index
-    return table.loc[widest_first].reset_index(drop=True)
+        flips = low_usd * base_usd < 0 or high_usd * base_usd < 0
+        widths[TornadoRow(swing.assumption, swing.label, *values, *gaps, flips)] = round(
+            max(gaps) - min(gaps), 2
+        )
+    return sorted((row for row in widths if widths[row]), key=widths.__getitem__, reverse=True)
+
+
+class Cheapest(StrEnum):
+    API_UNCACHED = "API without caching"
+    API_CACHED = "API with caching"
+    OWN_GPUS = "own GPUs"
 
 
 @dataclass(frozen=True)
@@ -111,8 +125,8 @@ def cheapest_map(ledger: Ledger, dedicated: Option, deployment: Deployment, riva
 
     planned_ms = deployment.work_ms(deployment.sizing.attempt.summary["hit_rate"])
     effort = np.tile([deployment.work_ms(each) / planned_ms for each in MAP_HIT_RATES], len(MAP_UTILISATIONS))
-    standing_usd = ledger.standing_usd(month["gpus"])
-    running_usd = month["serving_usd"] - month["api_usd"] - standing_usd  # the power that the work draws
+    standing_usd = ledger.standing_usd(month.gpus)
+    running_usd = month.serving_usd - month.api_usd - standing_usd  # the power that the work draws
     fleet_usd = standing_usd * ledger.utilisation(dedicated) / utilisation + running_usd
     gpu_usd = effort * fleet_usd / ledger.scaling.factor + rival.repairs_saved_usd
 
@@ -121,14 +135,7 @@ def cheapest_map(ledger: Ledger, dedicated: Option, deployment: Deployment, riva
     api_usd = rival.uncached.input_usd * np.minimum(multiple, 1) + rival.uncached.output_usd
     # Where writes cost nothing extra, a cache with a discount pays from its first hit: it wins the tie at 0.
     caching_pays = (multiple <= 1 + 1e-9) & (rates.cache_read < rates.input)
-    best_api = np.where(caching_pays, "API with caching", "API without caching")
-    return pd.DataFrame(
-        {
-            "api": rival.name,
-            "hit_rate": hit_rate,
-            "utilisation": utilisation,
-            "gpu_usd_per_mtok": gpu_usd / logged_mtok,
-            "api_usd_per_mtok": api_usd / logged_mtok,
-            "cheapest": np.where(gpu_usd < api_usd, "own GPUs", best_api),
-        }
-    )
+    best_api = np.where(caching_pays, Cheapest.API_CACHED, Cheapest.API_UNCACHED)
+    cheapest = np.where(gpu_usd < api_usd, Cheapest.OWN_GPUS, best_api)
+    columns = rival.name, hit_rate, utilisation, gpu_usd / logged_mtok, api_usd / logged_mtok, cheapest
+    return pd.DataFrame(dict(zip(MAP_COLUMNS, columns, strict=True)))

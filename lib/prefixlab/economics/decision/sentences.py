@@ -1,20 +1,28 @@
-"""The findings in plain words."""
+"""The findings in plain words. Nothing reads these sentences back, so any of them can be reworded."""
 
 import math
-from collections.abc import Hashable, Mapping
-from typing import Any
 
-from prefixlab.economics.decision.assumptions import AS_LOGGED, SELF_HOSTED
-from prefixlab.economics.decision.ledger import Ledger, Option
+from prefixlab.base.units import duration, listing, number, usd, when
+from prefixlab.economics.decision.assumptions import AS_LOGGED, SELF_HOSTED, Assumptions
+from prefixlab.economics.decision.ledger import Ledger, Obstacle, Option
+from prefixlab.economics.decision.sensitivity import TornadoRow
 from prefixlab.economics.decision.thresholds import BreakEven, Flip
-from prefixlab.economics.policies import Comparison
-from prefixlab.economics.policies.compare import LEVEL, LONG_TTL, NO_CACHE, SHORT_TTL
+from prefixlab.economics.decision.verdict import Advice, Findings, LongTtl
+from prefixlab.economics.policies import Comparison, PolicyName
+from prefixlab.economics.policies.compare import LEVEL
 
 PHRASES = {
     "dedicated": "dedicated GPUs",
     "pool": "a share of the GPU pool",
     "seat": "flat-price seats",
     "hybrid": "a hybrid of own GPUs and the API",
+}
+HEADLINES = {
+    Advice.GPUS_IF_GOOD_ENOUGH: "Own GPUs pay only if the open model is good enough.",
+    Advice.SAME_MODEL_AS_API: "Use an API: own GPUs look cheap only because they run another model.",
+    Advice.API: "Use an API, not GPUs of your own.",
+    Advice.LEVEL_BUT_FOR_QUALITY: "An API and own GPUs cost about the same, so quality decides.",
+    Advice.API_UNLESS_OPEN_IS_BETTER: "Use an API, unless the open model does your tasks better.",
 }
 
 
@@ -27,6 +35,40 @@ def phrase(option: Option) -> str:
     return f"{_api(option)} {'with' if option.kind == 'api cached' else 'without'} caching"
 
 
+def headline(found: Findings) -> str:
+    leader = phrase(found.leader)
+    if found.advice == Advice.WINNER:
+        return f"{'Run the open model on' if found.leader.kind in ('dedicated', 'pool') else 'Use'} {leader}."
+    if found.advice == Advice.TOO_CLOSE and found.rival:
+        return f"Too close to call between {leader} and {phrase(found.rival)}."
+    return HEADLINES[found.advice]
+
+
+def policy(option: Option) -> str:
+    """How an option uses a cache, or for a hybrid what it hosts."""
+    if option.kind == "hybrid":
+        return f"{', '.join(option.local_classes)} {'in the pool' if option.pooled else 'on dedicated GPUs'}"
+    return "prefix cache" if option.hosting else str(option.policy or "")
+
+
+def remark(option: Option, assumed: Assumptions, reference_api: str) -> str:
+    """What a reader of this option's cost must be told."""
+    reference = assumed.api_title(reference_api)
+    remarks = [
+        when(option.kind == "seat", "Usage limits of the plan are not modelled."),
+        when(option.runs_open_model and not option.hosting, f"{assumed.open_model_api}."),
+        when(Obstacle.LATENCY in option.obstacles, "No number of GPUs meets the latency targets."),
+        when(Obstacle.NO_POOL in option.obstacles, "Only if a pool exists: set pool_available."),
+        when(
+            option.overflow_share,
+            f"{option.overflow_share:.1%} of requests go to {reference}.",
+        ),
+    ]
+    if option.hosting and not option.hosting.latency_judged:
+        remarks.append("Most requests lie outside the measured range: there is no verdict on latency.")
+    return " ".join(filter(None, remarks))
+
+
 def costs(ledger: Ledger, first: Option, second: Option | None) -> str:
     basis = "With repairs" if ledger.counts_repairs else "Before repairs"
     against = f", against {_priced(ledger, second)}" if second else ""
@@ -34,13 +76,13 @@ def costs(ledger: Ledger, first: Option, second: Option | None) -> str:
 
 
 def same_model(ledger: Ledger, api: Option) -> str:
-    """Follows the cost of own GPUs."""
-    rest = ", over-long requests included" if api.frontier_tasks else ""
+    """What the model on own GPUs would cost as an API."""
+    rest = ", over-long requests included" if api.tasks.on_frontier else ""
     return f"The GPUs' model costs {usd(ledger.compared_usd(api))} as an API{rest}."
 
 
 def caching(ledger: Ledger, uncached: Option, cached: Option) -> str:
-    before, after = (ledger.month(option)["api_usd"] for option in (uncached, cached))
+    before, after = (ledger.month(option).api_usd for option in (uncached, cached))
     change = f"from {usd(before)} to {usd(after)} a month"
     if math.isclose(before, after, rel_tol=LEVEL):
         return f"Caching leaves the bill for {_api(cached)} at about {usd(before)} a month."
@@ -51,24 +93,22 @@ def caching(ledger: Ledger, uncached: Option, cached: Option) -> str:
     )
 
 
-def long_ttl(comparison: Comparison, chosen: str) -> str:
-    """Is it worth its dearer writes? `chosen` is the policy priced. Empty if the question is moot."""
-    bills = comparison.costs
-    if LONG_TTL not in bills or chosen == NO_CACHE:
-        return ""
-    long, short = (comparison.replays[policy].detail.partition(",")[0] for policy in (LONG_TTL, SHORT_TTL))
-    change = bills[LONG_TTL] / bills[SHORT_TTL] - 1
+def long_ttl(comparison: Comparison, finding: LongTtl) -> str:
+    bills, names = comparison.costs, (PolicyName.LONG_TTL, PolicyName.SHORT_TTL)
+    long, short = (listing(map(duration, comparison.replays[name].ttls_s)) for name in names)
+    change = bills[PolicyName.LONG_TTL] / bills[PolicyName.SHORT_TTL] - 1
     amount = f"{number(100 * abs(change), digits=2)}% {'more' if change > 0 else 'less'} than"
     cost = f"costs {amount if abs(change) > LEVEL else 'about the same as'} {short}"
-    if any(f"too short to judge a TTL of {long}" in note for note in comparison.notes):
-        return f"A TTL of {long} {cost} here, but the traffic is too short to settle that."
-    if change >= -LEVEL:
-        return f"A TTL of {long} is not worth it: it {cost}."
-    if chosen == LONG_TTL:
-        return f"A TTL of {long} is worth it: it {cost}."
-    if chosen == SHORT_TTL:
-        return f"A TTL of {long} {cost} at the log's pace, but this many users keep prefixes warm without it."
-    return f"A TTL of {long} {cost}."
+    endings = {
+        LongTtl.TOO_SHORT_TO_TELL: f"{cost} here, but the traffic is too short to settle that",
+        LongTtl.NOT_WORTH_IT: f"is not worth it: it {cost}",
+        LongTtl.WORTH_IT: f"is worth it: it {cost}",
+        LongTtl.NOT_NEEDED_IN_A_CROWD: (
+            f"{cost} at the log's pace, but this many users keep prefixes warm without it"
+        ),
+        LongTtl.BEATEN: cost,
+    }
+    return f"A TTL of {long} {endings[finding]}."
 
 
 def cheaper_api(ledger: Ledger, other: Option, reference: Option) -> str:
@@ -76,10 +116,11 @@ def cheaper_api(ledger: Ledger, other: Option, reference: Option) -> str:
     return f"Moving to {_api(other)} saves {saving} a month, if it does your tasks as well in as many tokens."
 
 
-def fleet(ledger: Ledger, dedicated: Option) -> str:
-    gpus, used = ledger.month(dedicated)["gpus"], number(100 * ledger.utilisation(dedicated), digits=2)
+def fleet(ledger: Ledger, dedicated: Option, reference_api: str) -> str:
+    gpus, used = ledger.month(dedicated).gpus, number(100 * ledger.utilisation(dedicated), digits=2)
     count = "one dedicated GPU" if gpus == 1 else f"{gpus:,.0f} dedicated GPUs"
-    return f"The traffic takes {count}, and uses {used}% of the paid capacity. {dedicated.remark}".strip()
+    remarks = remark(dedicated, ledger.assumptions, reference_api)
+    return f"The traffic takes {count}, and uses {used}% of the paid capacity. {remarks}".strip()
 
 
 def flip(ledger: Ledger, point: Flip) -> str:
@@ -117,34 +158,23 @@ def break_even(ledger: Ledger, point: BreakEven) -> str:
     if math.isinf(point.users):
         used = f"{point.utilisation:.0%} utilisation"
         return f"Dedicated GPUs undercut {api} from {used}, which takes longer working hours."
-    volume = f"{number(point.users)} users, against the {number(ledger.scaling.users)} planned"
+    volume = f"{number(point.users, digits=3)} users, against the {number(ledger.scaling.users)} planned"
     if ledger.assumptions.users is None:
         times = point.users / ledger.scaling.users
         amount = f"{number(times, digits=2)} times" if times >= 1 else f"{number(100 * times, digits=2)}% of"
         volume = f"{amount} this traffic"
-    return (
-        f"Dedicated GPUs undercut {api} from {number(point.requests_per_month)} requests a month: {volume}."
-    )
+    requests = number(point.requests_per_month, digits=3)
+    return f"Dedicated GPUs undercut {api} from {requests} requests a month: {volume}."
 
 
-def swing(row: Mapping[Hashable, Any], own: Option, api: Option) -> str:
-    """For a row of the tornado that flips."""
-    value = row["low"] if row["gap_low_usd"] * row["gap_base_usd"] < 0 else row["high"]
-    winner, loser = (api, own) if row["gap_base_usd"] < 0 else (own, api)
-    change = f"{row['label']} at {number(value)} instead of {number(row['base'])}"
-    if row["assumption"] == "frontier_success":
+def swing(row: TornadoRow, own: Option, api: Option) -> str:
+    """The value of one assumption at which the two options change places."""
+    value = row.low if row.gap_low_usd * row.gap_base_usd < 0 else row.high
+    winner, loser = (api, own) if row.gap_base_usd < 0 else (own, api)
+    change = f"{row.label} at {number(value)} instead of {number(row.base)}"
+    if row.assumption == "frontier_success":
         change = f"A frontier success rate {number(abs(value))} points {'higher' if value > 0 else 'lower'}"
     return f"{change} would put {phrase(winner)} ahead of {phrase(loser)}."
-
-
-def usd(amount: float) -> str:
-    return f"${amount:,.0f}" if amount >= 100 else f"${amount:,.2f}"
-
-
-def number(value: float, digits: int = 3) -> str:
-    """To so many significant digits, and never with an exponent."""
-    rounded = float(f"{value:.{digits}g}")
-    return f"{rounded:,.9f}".rstrip("0").rstrip(".")
 
 
 def _priced(ledger: Ledger, option: Option) -> str:
@@ -154,11 +184,11 @@ def _priced(ledger: Ledger, option: Option) -> str:
         return total
     month = ledger.month(option)
     parts = {
-        "hardware": month["hardware_used_usd"] + month["hardware_idle_usd"],
-        "power": month["power_usd"],
-        "operations": month["operations_usd"],
-        "the API" if option.kind == "hybrid" else "over-long requests left on the API": month["api_usd"],
-        "repairs": month["repair_usd"] if ledger.counts_repairs else 0,
+        "hardware": month.hardware_usd,
+        "power": month.power_usd,
+        "operations": month.operations_usd,
+        "the API" if option.kind == "hybrid" else "over-long requests left on the API": month.api_usd,
+        "repairs": month.repair_usd if ledger.counts_repairs else 0,
     }
     return f"{total} ({', '.join(f'{usd(amount)} for {name}' for name, amount in parts.items() if amount)})"
 

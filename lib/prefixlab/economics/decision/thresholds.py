@@ -1,7 +1,7 @@
 """Where the answer turns: at which success rate, and at which volume."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -55,22 +55,22 @@ def flips(ledger: Ledger, options: list[Option]) -> list[Flip]:
 def break_evens(
     ledger: Ledger, dedicated: Option, offers: list[Option], builder: OptionBuilder
 ) -> list[BreakEven]:
-    """An API gets cheaper in a crowd, so a break-even far above the plan is found again at a crowd's bill."""
+    """More users hit more often, so a break-even far above the plan is found again at their lower bill."""
     found = [_break_even(ledger, dedicated, api) for api in offers]
     far = [each.users for each in found if 2 * ledger.scaling.users < each.users < math.inf]
     if not far:
         return found
-    crowd = replace(builder, load=builder.load * min(far) / ledger.scaling.users)
+    in_a_crowd = best_offers(ledger, builder.api_options(crowd=min(far) / ledger.scaling.users))
     return [
         _break_even(ledger, dedicated, api) if first.users >= min(far) else first
-        for first, api in zip(found, best_offers(ledger, crowd.api_options()), strict=True)
+        for first, api in zip(found, in_a_crowd, strict=True)
     ]
 
 
 def _flip(ledger: Ledger, way: Option, api: Option) -> Flip:
     scaling = ledger.scaling
-    saving_usd = ledger.month(api)["serving_usd"] - ledger.month(way)["serving_usd"]
-    open_tasks = scaling.tasks_per_month - scaling.factor * way.frontier_tasks
+    saving_usd = ledger.month(api).serving_usd - ledger.month(way).serving_usd
+    open_tasks = scaling.tasks_per_month - scaling.factor * way.tasks.on_frontier
     all_failing_usd = open_tasks * ledger.assumptions.repair_usd_per_task
     lead = saving_usd / all_failing_usd if all_failing_usd else math.copysign(math.inf, saving_usd)
     api_rate = ledger.success_rate(api)
@@ -80,8 +80,10 @@ def _flip(ledger: Ledger, way: Option, api: Option) -> Flip:
 def _break_even(ledger: Ledger, dedicated: Option, api: Option) -> BreakEven:
     assert dedicated.hosting
     hosting, month, scaling = dedicated.hosting, ledger.month(dedicated), ledger.scaling
-    standing_usd = ledger.standing_usd(month["gpus"])
-    saved_usd = ledger.compared_usd(api) - (month["compared_usd"] - standing_usd)  # grows with the traffic
+    standing_usd = ledger.standing_usd(month.gpus)
+    saved_usd = ledger.compared_usd(api) - (
+        ledger.compared_usd(dedicated) - standing_usd
+    )  # grows with the traffic
     if saved_usd <= 0:
         return BreakEven(api, math.inf, math.inf, math.inf)
     utilisation = ledger.utilisation(dedicated) * standing_usd / saved_usd

@@ -8,29 +8,36 @@ import pandas as pd
 
 from prefixlab.base.tables import table_to_json, typed_table
 from prefixlab.records.saved import open_record, save_record
+from prefixlab.workload.prompts.causes import Cause
 
 FIXES = {
-    "volatile_timestamp": "Move the time after the last breakpoint, into the newest message, or round it.",
-    "volatile_id": "Move the id or name after the last breakpoint, into the newest message.",
-    "stable_after_volatile": "Put the shared text first and each request's own text after it.",
-    "tool_order": "Sort the tools by name.",
-    "json_key_order": "Serialise JSON with sorted keys, and send earlier turns back as they were.",
-    "whitespace": "Build this text in one place, so that its spaces and line ends never vary.",
-    "document_order": "Sort the documents by a fixed key, such as their id, and not by score.",
-    "history_rewritten": "Only append to the history. If it must shrink, drop many turns at once.",
-    "model_changed": "Keep a conversation on one model: each model has its own cache.",
-    "parameter_changed": "Keep this parameter the same for requests that share a prefix.",
-    "below_minimum": "Lengthen the stable prefix to the model's minimum, or use a model with a lower one.",
-    "no_breakpoint_after_stable_prefix": "End a block where the shared text ends, and mark a breakpoint.",
-    "too_many_breakpoints": "Send at most four breakpoints, the automatic one included.",
-    "expired": "Use a longer TTL or keep-warm requests; `prefixlab replay --price` compares their cost.",
-    "content_changed": "Change this text less often, or move the part that changes to the end.",
+    Cause.VOLATILE_TIMESTAMP: (
+        "Move the time after the last breakpoint, into the newest message, or round it."
+    ),
+    Cause.VOLATILE_ID: "Move the id or name after the last breakpoint, into the newest message.",
+    Cause.STABLE_AFTER_VOLATILE: "Put the shared text first and each request's own text after it.",
+    Cause.TOOL_ORDER: "Sort the tools by name.",
+    Cause.JSON_KEY_ORDER: "Serialise JSON with sorted keys, and send earlier turns back as they were.",
+    Cause.WHITESPACE: "Build this text in one place, so that its spaces and line ends never vary.",
+    Cause.DOCUMENT_ORDER: "Sort the documents by a fixed key, such as their id, and not by score.",
+    Cause.HISTORY_REWRITTEN: "Only append to the history. If it must shrink, drop many turns at once.",
+    Cause.MODEL_CHANGED: "Keep a conversation on one model: each model has its own cache.",
+    Cause.PARAMETER_CHANGED: "Keep this parameter the same for requests that share a prefix.",
+    Cause.CONTENT_CHANGED: "Change this text less often, or move the part that changes to the end.",
+    Cause.BELOW_MINIMUM: (
+        "Lengthen the stable prefix to the model's minimum, or use a model with a lower one."
+    ),
+    Cause.NO_BREAKPOINT: "End a block where the shared text ends, and mark a breakpoint.",
+    Cause.TOO_MANY_BREAKPOINTS: "Send at most four breakpoints, the automatic one included.",
+    Cause.EXPIRED: "Use a longer TTL or keep-warm requests; `prefixlab replay --price` compares their cost.",
+    Cause.WRITE_PENDING: "Send one request first, and the others once its reply has begun.",
+    Cause.NOT_STORED_YET: "Send the shared prefix alone first: here it is stored only on its second use.",
 }
 
 MISS_COLUMNS = {
     "request_index": "int64",  # from 0, in the order logged
     "source": "string",  # file name and line
-    "cause": "string",
+    "cause": "string",  # a Cause
     "path": "string",  # of the first difference; unknown if the request repeats or continues the earlier one
     "char_offset": "Int64",
     "earlier_index": "Int64",  # the request whose prefix this one could have reused
@@ -63,7 +70,7 @@ class Diagnosis:
                 "requests": len(group),
                 "lost_tokens": group["lost_tokens"].sum(),
                 "lost_usd": group["lost_usd"].sum(skipna=False),
-                "fix": FIXES[str(cause)],
+                "fix": FIXES[Cause(str(cause))],
             }
             for (cause, kind), group in misses.groupby([misses["cause"], kind_of_place])
         ]

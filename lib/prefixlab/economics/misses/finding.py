@@ -1,45 +1,32 @@
-"""Why requests miss the cache, and what each miss costs."""
+"""Read the prompts, replay them, and collect the misses."""
 
 import datetime
 import math
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from prefixlab.base.errors import InputError
 from prefixlab.base.tables import typed_table
 from prefixlab.contracts import Contract, contracts_for
+from prefixlab.economics.misses.blame import Miss, blame, lost_usd
 from prefixlab.economics.misses.diagnosis import MISS_COLUMNS, TEXT_COLUMNS, Diagnosis, costliest_first
-from prefixlab.economics.misses.entries import Entries, Lookup
+from prefixlab.economics.misses.lookups import Lookup, look_up
+from prefixlab.economics.policies import Policy
 from prefixlab.economics.prices import Overrides, resolve_logged_prices
-from prefixlab.records.prices import ModelPrices
 from prefixlab.records.workload import Workload
 from prefixlab.workload.files.log_records import LogRecord, Paths, as_paths, read_records
 from prefixlab.workload.prompts.formats import PROMPT_FORMATS, read_prompts
 from prefixlab.workload.prompts.pairing import Pair, pair_prompts
-from prefixlab.workload.prompts.prompt import Prompt, estimate_tokens
-from prefixlab.workload.prompts.tree import TextNode, grow_tree, reading_notes
+from prefixlab.workload.prompts.prompt import Prompt
+from prefixlab.workload.prompts.tree import grow_tree, to_workload
 from prefixlab.workload.readers.recognition import choose_files, format_named
 
 DEFAULT_MODEL = "claude-sonnet-5"
-MIN_LOST_TOKENS = 64  # two new questions can agree on nearly this much by chance
-MIN_UNMARKED_TOKENS = 1_024  # less does not deserve one of the four breakpoints
-MIN_SHORT_PREFIX_TOKENS = 256  # nobody expects a shorter prefix to be cached, unless they marked it
-
-
-class _Miss(NamedTuple):
-    """The tokens from `start` to `end` were paid for, and could have been read."""
-
-    cause: str
-    start: int
-    end: int
-    breakpoint: int | None = None  # a block
-    also: str | None = None
 
 
 def diagnose(
@@ -69,37 +56,45 @@ def diagnose(
             f"The format {format!r} holds no prompt text. Choose from: {', '.join(PROMPT_FORMATS)}."
         )
     prompts = read_prompts(_records(requests, forced, notes), forced)
-    names = [model or prompt.model or default_model for prompt in prompts]
+    block_ends = grow_tree(prompts)
+    workload = to_workload(prompts, block_ends)
+    names = (
+        workload.requests["model"].fillna(default_model)
+        if model is None
+        else pd.Series(model, workload.requests.index)
+    )
     prices = resolve_logged_prices(
-        Workload(pd.DataFrame({"model": list(dict.fromkeys(names))})),
+        Workload(pd.DataFrame({"model": names.unique()})),
         also=[model] if model else [],
         as_of=as_of,
         overrides=overrides,
         contracts_file=contracts_file,
     )
-    contracts = {name: priced.contracts[0] for name, priced in prices.models.items()}
-    contracts |= {name: contracts_for(name, contracts_file)[0] for name in prices.unknown}
+    lookups: dict[int, Lookup] = {}
+    for name in names.unique():
+        contract = (prices[name].contracts if name in prices.models else contracts_for(name, contracts_file))[
+            0
+        ]
+        found = look_up(
+            workload, names.index[names == name], name, contract, prices, Policy(ttl_s or "logged")
+        )
+        notes.append(_rules_note(name, contract, {lookup.ttl_s for lookup in found.values()}))
+        lookups |= found
 
-    block_ends = grow_tree(prompts)
-    entries = Entries(ttl_s)
-    lifetimes_s: dict[str, set[float]] = defaultdict(set)
-    # A transcript's middle turns only grow, so they have no Prompt; but they have a number.
+    # A transcript's middle turns only grow, so they have no Prompt; but they have a number and a row.
     numbers = [count - 1 for count in accumulate(prompt.requests for prompt in prompts)]
-    rows = []
+    rows, row = [], -1
     for pair in pair_prompts(prompts, block_ends):
-        index = pair.request_index
-        prompt, ends, name = prompts[index], block_ends[index], names[index]
-        lookup = entries.visit(prompt, ends, contracts[name])
-        lifetimes_s[name].add(lookup.lifetime.seconds or math.inf)
-        if miss := _explain(pair, lookup, prompts, ends, contracts[name]):
-            lost_usd = _lost_usd(miss, lookup, prices.models.get(name), ends[-1].tokens)
-            priced = {"lost_usd": lost_usd, "minimum_tokens": contracts[name].minimum_tokens}
-            rows.append(_row(miss, pair, lookup, prompt, numbers) | priced)
+        prompt, ends = prompts[pair.request_index], block_ends[pair.request_index]
+        row += prompt.requests
+        if miss := blame(pair, lookups[row], prompts, ends):
+            priced = prices.models.get(names[row])
+            usd = lost_usd(miss, lookups[row], priced.rates(ends[-1].tokens)) if priced else math.nan
+            rows.append(_row(miss, pair, lookups[row], prompt, numbers) | {"lost_usd": usd})
 
     columns = MISS_COLUMNS | TEXT_COLUMNS if show_text else MISS_COLUMNS
     misses = typed_table(pd.DataFrame(rows, columns=list(columns)), columns)
-    notes += [_rules_note(name, contracts[name], seconds) for name, seconds in lifetimes_s.items()]
-    notes += [*prices.unknown.values(), *_gaps_in_log(prompts, model, default_model), *reading_notes(prompts)]
+    notes += [*prices.unknown.values(), *_gaps_in_log(prompts, model, default_model), *workload.notes]
     return Diagnosis(costliest_first(misses), numbers[-1] + 1, notes)
 
 
@@ -111,84 +106,7 @@ def _records(requests: Paths | Iterable[Any], format: str | None, notes: list[st
     return (LogRecord(Path("requests"), line, item) for line, item in enumerate(items, start=1))
 
 
-def _explain(
-    pair: Pair, lookup: Lookup, prompts: list[Prompt], ends: list[TextNode], contract: Contract
-) -> _Miss | None:
-    """The one cause to fix first: a difference in the prompt, or else a rule of the provider."""
-    if lookup.rejected:
-        return _Miss("too_many_breakpoints", 0, estimate_tokens(pair.common), lookup.surplus_markers[-1])
-    if pair.earlier_index is None:
-        return None
-
-    prompt, earlier = prompts[pair.request_index], prompts[pair.earlier_index]
-    came_late = prompt.time_s - earlier.time_s > (lookup.lifetime.seconds or math.inf)
-    changed = _changed_prompt(pair, lookup, earlier)
-    if changed and not came_late:
-        return changed._replace(also="below_minimum" if changed.end < contract.minimum_tokens else None)
-    # A turn that comes in time has lost nothing, even if an older conversation once went on alike.
-    may_have_expired = came_late or pair.divergence or lookup.by_markers
-    if may_have_expired and lookup.stored - lookup.read >= MIN_LOST_TOKENS:
-        return _Miss("expired", lookup.read, lookup.stored)
-    if changed:
-        return changed._replace(also="expired")
-    return None if prompt.markers is None else _misplaced_markers(pair, lookup, prompt, ends, contract)
-
-
-def _misplaced_markers(
-    pair: Pair, lookup: Lookup, prompt: Prompt, ends: list[TextNode], contract: Contract
-) -> _Miss | None:
-    """Why a prefix that was sent before, unchanged, was never stored."""
-    common = estimate_tokens(pair.common)
-    shared_blocks = [
-        index for index, end in enumerate(ends) if prompt.blocks[index].size and end.end <= pair.common
-    ]
-    if common < contract.minimum_tokens:
-        marked = [index for index in shared_blocks if index in (prompt.markers or ())]
-        if marked or common >= MIN_SHORT_PREFIX_TOKENS:
-            return _Miss("below_minimum", 0, common, marked[-1] if marked else None)
-    elif lookup.by_markers and (not lookup.stored or common - lookup.stored >= MIN_UNMARKED_TOKENS):
-        unread = [index for index in shared_blocks if ends[index].tokens > lookup.stored]
-        if ignored := [index for index in unread if index in lookup.surplus_markers]:
-            return _Miss("too_many_breakpoints", lookup.stored, common, ignored[-1])
-        # If most of what is shared lies inside the block that differs, that block must be split.
-        ends_near = unread and 2 * ends[unread[-1]].tokens >= lookup.stored + common
-        place = unread[-1] if ends_near else next(i for i, end in enumerate(ends) if end.end >= pair.common)
-        return _Miss("no_breakpoint_after_stable_prefix", lookup.stored, common, place)
-    return None
-
-
-def _changed_prompt(pair: Pair, lookup: Lookup, earlier: Prompt) -> _Miss | None:
-    divergence = pair.divergence
-    if divergence is None or divergence.cause is None:
-        return None
-    reusable = estimate_tokens(divergence.reusable)
-    unspoilt = lookup.stored if lookup.by_markers else estimate_tokens(pair.common)
-    spoilt = reusable - max(unspoilt, estimate_tokens(divergence.spoilt_from))
-    # A small loss counts where it is no accident: the client meant these very messages to be read.
-    was_marked = any(index >= divergence.block for index in earlier.markers or ())
-    was_meant = divergence.cause == "history_rewritten" or (
-        divergence.cause == "parameter_changed" and (was_marked or earlier.automatic_marker is not None)
-    )
-    if spoilt < (1 if was_meant else MIN_LOST_TOKENS):
-        return None
-    return _Miss(divergence.cause, lookup.read, reusable)
-
-
-def _lost_usd(miss: _Miss, lookup: Lookup, prices: ModelPrices | None, input_tokens: int) -> float:
-    """What the lost tokens cost, written again or as plain input, less the price of reading them."""
-    if prices is None:
-        return math.nan
-    if miss.also:
-        return 0.0
-    rates = prices.rates(input_tokens)
-    lost = miss.end - miss.start
-    written = min(max(lookup.written_to - miss.start, 0), lost)
-    write_rate = getattr(rates, lookup.lifetime.write_rate)
-    paid = written * (math.nan if write_rate is None else write_rate) + (lost - written) * rates.input
-    return (paid - lost * rates.cache_read) / 1e6
-
-
-def _row(miss: _Miss, pair: Pair, lookup: Lookup, prompt: Prompt, numbers: list[int]) -> dict[str, Any]:
+def _row(miss: Miss, pair: Pair, lookup: Lookup, prompt: Prompt, numbers: list[int]) -> dict[str, Any]:
     return {
         **(vars(pair.divergence) if pair.divergence else {}),
         "request_index": numbers[pair.request_index],
@@ -199,7 +117,8 @@ def _row(miss: _Miss, pair: Pair, lookup: Lookup, prompt: Prompt, numbers: list[
         "also": miss.also,
         "breakpoint": None if miss.breakpoint is None else prompt.blocks[miss.breakpoint].path,
         "cache_read_tokens": lookup.read,
-        "cache_write_tokens": max(lookup.written_to - lookup.read, 0),
+        "cache_write_tokens": sum(lookup.writes.values()),
+        "minimum_tokens": lookup.contract.shortest_entry_tokens,
     }
 
 
@@ -207,7 +126,7 @@ def _rules_note(name: str, contract: Contract, lifetimes_s: set[float]) -> str:
     ttls = " or ".join(f"{seconds:,.0f} s" for seconds in sorted(lifetimes_s))
     return (
         f"Assumed for {name}: the {contract.name} cache rules of {contract.date}, "
-        f"a TTL of {ttls} and a minimum of {contract.minimum_tokens:,} tokens."
+        f"a TTL of {ttls} and a minimum of {contract.shortest_entry_tokens:,} tokens."
     )
 
 

@@ -1,7 +1,18 @@
-"""What a provider would cache and bill, for each way in which a client can use its cache."""
+"""What a provider would cache and bill, for each way in which a client can use its cache.
+
+In reading order: `policy`, `trace`, `placement`, `replay` (the one provider cache), `billing`, `compare`.
+"""
 
 from prefixlab.economics.policies.billing import PricedReplay
 from prefixlab.economics.policies.compare import Comparison, best_policy, compare_policies, price_policy
-from prefixlab.economics.policies.replay import Policy
+from prefixlab.economics.policies.policy import Policy, PolicyName
 
-__all__ = ["Comparison", "Policy", "PricedReplay", "best_policy", "compare_policies", "price_policy"]
+__all__ = [
+    "Comparison",
+    "Policy",
+    "PolicyName",
+    "PricedReplay",
+    "best_policy",
+    "compare_policies",
+    "price_policy",
+]

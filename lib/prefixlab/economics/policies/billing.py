@@ -1,22 +1,24 @@
 """Replay a Workload under one policy, and bill the result."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from prefixlab.base.errors import InputError, suggest
-from prefixlab.contracts import Contract
+from prefixlab.base.units import duration, listing
+from prefixlab.contracts import Contract, Lifetime, default_contract
 from prefixlab.economics.bills import bill, price_names
-from prefixlab.economics.policies.placement import PLACEMENTS, WIDELY_SHARED, Placement
-from prefixlab.economics.policies.replay import PING_AT, Policy, replay_contract
+from prefixlab.economics.policies.placement import WIDELY_SHARED, placements_to_try
+from prefixlab.economics.policies.policy import PLACEMENTS, Policy
+from prefixlab.economics.policies.replay import PING_AT, replay_contract
 from prefixlab.economics.policies.trace import Trace
-from prefixlab.records.prefix_tree import NO_NODE
+from prefixlab.records.prefix_tree import NO_NODE, IntArray
 from prefixlab.records.prices import Prices
 from prefixlab.records.workload import Workload
-from prefixlab.workload.ideal import format_duration, short_trace_notes
+from prefixlab.workload.ideal import short_trace_notes
 from prefixlab.workload.inferred import with_prefix_tree
-from prefixlab.workload.paths import IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,8 @@ class PricedReplay:
     """
 
     requests: pd.DataFrame
-    detail: str  # the lifetime and the breakpoints, in words
+    ttls_s: list[float]  # the lifetimes that it buys; infinity for no expiry
+    detail: str  # those and the breakpoints, in words
     notes: list[str]
 
     @property
@@ -45,7 +48,10 @@ class ModelTraffic:
     def __init__(
         self, workload: Workload, rows: pd.Index, prices: Prices, name: str, as_logged: bool
     ) -> None:
-        self.trace = Trace(replace(workload, requests=workload.requests.loc[rows]))
+        requests = workload.requests.loc[rows]
+        if prices[name].contracts[0].max_breakpoints and _never_had_to_mark(requests, prices):
+            requests = requests.drop(columns=["breakpoints", "breakpoint_ttls_s"])
+        self.trace = Trace(replace(workload, requests=requests))
         self.rows, self.prices, self.model = rows, prices, prices[name]
         # A service tier or region was bought for the logged model, and says nothing about another.
         kept = ["service_tier", "inference_geo"] if as_logged else []
@@ -57,16 +63,24 @@ class ModelTraffic:
             raise InputError(f"{self.model.name} has no contract {name!r}. {suggest(name, offered)}")
         return offered[name]
 
+    def lifetimes(self, policy: Policy, contract: Contract | None = None) -> list[Lifetime]:
+        """Those that these requests buy under `policy`, shortest first."""
+        contract = contract or self.contract(policy)
+        return list(dict.fromkeys(policy.lifetime_under(contract, each) for each in self.trace.asked_ttls_s))
+
     def missing_rate(self, policy: Policy) -> str | None:
-        contract = self.contract(policy)
-        needed: list[str] = [policy.lifetime_under(contract).write_rate]
-        if contract.stored_objects:
+        needed = [lifetime.write_rate for lifetime in self.lifetimes(policy)]
+        if self.contract(policy).stored_objects:
             needed.append("storage_per_hour")
-        return next((name for name in needed if getattr(self.model.rates(), name) is None), None)
+        return next((name for name in needed if name not in self.model.rates().by_name()), None)
 
     def cheapest(self, policies: list[Policy]) -> tuple[Policy, PricedReplay]:
         """The cheapest of `policies`, with its placement chosen where that was left open."""
-        placed = [replace(policy, placement=each) for policy in policies for each in self._placements(policy)]
+        placed = [
+            replace(policy, placement=each)
+            for policy in policies
+            for each in placements_to_try(self.trace, self.contract(policy), policy)
+        ]
         return min(((policy, self.price(policy)) for policy in placed), key=lambda pair: pair[1].cost_usd)
 
     def cost_range(self, policy: Policy) -> list[float]:
@@ -81,89 +95,78 @@ class ModelTraffic:
         contract = contract or self.contract(policy)
         if (policy.prewarm or policy.keep_warm_pings) and not contract.prewarm:
             raise InputError(f"The contract {contract.name!r} has no requests that only warm the cache.")
-        lifetime = policy.lifetime_under(contract)
+        lifetimes = self.lifetimes(policy, contract)
         replay = replay_contract(self.trace, contract, policy)
-        read, stored, rate = replay.read_tokens, replay.stored_tokens, lifetime.write_rate
-        written, no_tokens = stored - read, np.zeros_like(read)
+        read, stored, writes = replay.read_tokens, replay.stored_tokens, replay.writes
 
         upkeep = []  # the bills of the extra requests
+        upkeep_writes = np.zeros_like(stored)
         if contract.stored_objects:
             # A request of its own creates the whole object, and then the real one reads it.
-            written = stored * (written > 0)
-            token_hours = written * (lifetime.seconds or 0) / 3600
-            upkeep.append(self._bill_extra(written > 0, written, written, rate, token_hours))
-            table = self._bill_requests(stored, no_tokens, rate)
-        else:
+            upkeep_writes = stored * (stored > read)
+            created = {lifetimes[0].write_rate: upkeep_writes}
+            token_hours = upkeep_writes * (lifetimes[0].seconds or 0) / 3600
+            upkeep.append(self._bill_extra(stored > read, upkeep_writes, created, token_hours))
+            read, writes = stored, {}
+        elif not contract.max_breakpoints:
             # Providers that charge nothing extra for a write do not report it either.
-            rates = self.model.rates()
-            if not contract.max_breakpoints and getattr(rates, rate) == rates.input:
-                written = no_tokens
-            table = self._bill_requests(read, written, rate)
-        for calls, tokens in ((replay.pings, stored), (replay.prewarmed, read)):
+            rates = self.model.rates().by_name()
+            writes = {name: tokens for name, tokens in writes.items() if rates.get(name) != rates["input"]}
+        tokens = self.trace.workload.requests[["time_s", "input_tokens", "output_tokens"]]
+        table = self._bill(tokens.fillna({"output_tokens": 0}).assign(cache_read_tokens=read), writes)
+        for calls, prompt in ((replay.pings, stored), (replay.prewarmed, read)):
             if calls.any():
-                upkeep.append(self._bill_extra(calls, tokens, no_tokens, rate))
+                upkeep.append(self._bill_extra(calls, prompt, {}))
 
+        table["upkeep_usd"], table["upkeep_write_tokens"] = 0.0, upkeep_writes
         for extra in upkeep:
             table["storage_usd"] += extra["storage_usd"]
             table["upkeep_usd"] += extra["cost_usd"] - extra["storage_usd"]
             table["cost_usd"] += extra["cost_usd"]
-        table["upkeep_write_tokens"] = written - table["cache_write_tokens"]
-        return PricedReplay(table, _describe(contract, policy), self._notes(contract, policy))
-
-    def _placements(self, policy: Policy) -> list[Placement | None]:
-        contract = self.contract(policy)
-        if not contract.max_breakpoints:
-            return [None]
-        if contract.stored_objects:
-            return ["shared"]
-        logged = any(self.trace.logged_breakpoints)
-        if policy.placement == "logged" and not logged:
-            raise InputError(f"{self.trace.workload.name} shows no breakpoints. Choose another placement.")
-        if policy.placement is not None:
-            return [policy.placement]
-        return ["logged"] if logged else ["shared+end", "shared"]
-
-    def _bill_requests(self, read: IntArray, written: IntArray, write_rate: str) -> pd.DataFrame:
-        requests = self.trace.workload.requests
-        tokens = requests[["time_s", "input_tokens", "output_tokens"]].fillna({"output_tokens": 0})
-        return self._bill(tokens.assign(cache_read_tokens=read), written, write_rate).assign(upkeep_usd=0.0)
+        ttls_s = [lifetime.ttl_s for lifetime in lifetimes]
+        return PricedReplay(
+            table, ttls_s, _describe(policy, ttls_s), self._notes(contract, policy, ttls_s[-1])
+        )
 
     def _bill_extra(
         self,
         calls: np.ndarray,
         prompt: IntArray,
-        written: IntArray,
-        write_rate: str,
+        writes: dict[str, IntArray],
         token_hours: np.ndarray | int = 0,
     ) -> pd.DataFrame:
         """`calls` extra requests for each real one. They have no output, and read what they do not write."""
         tokens = self.trace.workload.requests[["time_s"]].assign(
             input_tokens=prompt,
             output_tokens=0,
-            cache_read_tokens=prompt - written,
+            cache_read_tokens=prompt - sum(writes.values()),
             storage_token_hours=token_hours,
         )
-        return self._bill(tokens, written, write_rate)[["storage_usd", "cost_usd"]].mul(calls, axis=0)
+        return self._bill(tokens, writes)[["storage_usd", "cost_usd"]].mul(calls, axis=0)
 
-    def _bill(self, tokens: pd.DataFrame, written: IntArray, write_rate: str) -> pd.DataFrame:
-        workload = self.trace.workload
-        tokens = tokens.assign(**{"cache_write_tokens": written, f"{write_rate}_tokens": written})
-        costs = bill(tokens.join(self.sold_as), self.prices, wall_clock=workload.wall_clock)
+    def _bill(self, tokens: pd.DataFrame, writes: dict[str, IntArray]) -> pd.DataFrame:
+        columns = {f"{rate}_tokens": written for rate, written in writes.items()}
+        tokens = tokens.assign(**columns).assign(cache_write_tokens=sum(writes.values()))
+        costs = bill(tokens.join(self.sold_as), self.prices, wall_clock=self.trace.workload.wall_clock)
         return tokens.join(costs).set_axis(self.rows)
 
-    def _notes(self, contract: Contract, policy: Policy) -> list[str]:
+    def _notes(self, contract: Contract, policy: Policy, ttl_s: float) -> list[str]:
         workload, name = self.trace.workload, self.model.name
-        ttl_s = policy.lifetime_under(contract).seconds
         notes = [f"Assumed for {contract.name}: {each.says}" for each in contract.assumptions.values()]
         notes += short_trace_notes(workload, ttl_s)
-        if ttl_s is not None and ttl_s not in [lifetime.seconds for lifetime in contract.lifetimes]:
-            notes.append(
-                f"The contract {contract.name} has no TTL of {format_duration(ttl_s)}: this is a what-if."
-            )
+        if ttl_s not in [lifetime.ttl_s for lifetime in contract.lifetimes]:
+            notes.append(f"The contract {contract.name} has no TTL of {duration(ttl_s)}: this is a what-if.")
         if policy.placement in ("shared", "shared+end"):
             notes.append(
                 "Breakpoints are assumed to sit where prompts part: from a prefix's first use if "
                 f"{WIDELY_SHARED:.0%} of requests share it, and otherwise from its second."
+            )
+        may_reject = policy.placement == "logged" and contract.rejects_extra_breakpoints
+        if rejected := may_reject and sum(
+            len(each) > contract.max_breakpoints for each in self.trace.markers
+        ):
+            notes.append(
+                f"{rejected:,} requests would be rejected for too many breakpoints, and are priced uncached."
             )
         if not workload.wall_clock and any(period.utc_hours for period in self.model.periods):
             notes.append(f"The trace has no dates, so {name}'s peak hours count by their share of the week.")
@@ -214,14 +217,26 @@ def join(parts: list[PricedReplay], workload: Workload, notes: list[str]) -> Pri
     table = table.astype({name: "Int64" for name in table.columns if name.endswith("_tokens")})
     all_notes = [*notes, *(note for part in parts for note in part.notes)]
     detail = "; ".join(dict.fromkeys(part.detail for part in parts))
-    return PricedReplay(table, detail, list(dict.fromkeys(all_notes)))
+    ttls_s = sorted({ttl_s for part in parts for ttl_s in part.ttls_s})
+    return PricedReplay(table, ttls_s, detail, list(dict.fromkeys(all_notes)))
 
 
-def _describe(contract: Contract, policy: Policy) -> str:
-    ttl_s = policy.lifetime_under(contract).seconds
-    words = ["no expiry" if ttl_s is None else format_duration(ttl_s)]
-    if policy.keep_warm_pings and ttl_s:
-        words.append(f"kept warm for {format_duration(ttl_s * (1 + PING_AT * policy.keep_warm_pings))}")
+def _never_had_to_mark(requests: pd.DataFrame, prices: Prices) -> bool:
+    """Whether the logged models cache without markers, so that their client would place some for another."""
+    sent = requests.dropna(subset="breakpoints")
+    ends = zip(sent["breakpoints"], sent["input_tokens"], strict=True)
+    models = sent["model"].dropna().unique()
+    contracts = [
+        prices[each].contracts[0] if each in prices.models else default_contract(each) for each in models
+    ]
+    takes_none = bool(contracts) and not any(contract.max_breakpoints for contract in contracts)
+    return takes_none and all(set(offsets) <= {end} for offsets, end in ends)
+
+
+def _describe(policy: Policy, ttls_s: list[float]) -> str:
+    words = ["no expiry" if math.isinf(ttls_s[0]) else listing(map(duration, ttls_s))]
+    if policy.keep_warm_pings and math.isfinite(ttls_s[0]):
+        words.append(f"kept warm for {duration(ttls_s[0] * (1 + PING_AT * policy.keep_warm_pings))}")
     if policy.prewarm:
         words.append("written ahead of each burst")
     if policy.capacity_tokens is not None:

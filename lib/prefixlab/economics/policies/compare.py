@@ -4,27 +4,48 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from prefixlab.base.tables import table_of
 from prefixlab.economics.bills import COST_PARTS
 from prefixlab.economics.policies.billing import ModelTraffic, PricedReplay, join, split_by_model
-from prefixlab.economics.policies.placement import Placement
-from prefixlab.economics.policies.replay import Policy
+from prefixlab.economics.policies.policy import Placement, Policy, PolicyName
 from prefixlab.records.prices import Prices
 from prefixlab.records.workload import Workload
 
-NO_CACHE, SHORT_TTL, LONG_TTL, MOVED = "no cache", "short TTL", "long TTL", "moved breakpoints"
 MOST_PINGS = 50  # where reads are nearly free
 LEVEL = 0.01  # bills this close are called level
 # These are code to write and to keep running, not a setting, so they must save this share to be chosen.
-NEEDS_MACHINERY, MACHINERY_MARGIN = ["keep-warm", "pre-warm", "explicit cache"], 0.05
+NEEDS_MACHINERY = [PolicyName.KEEP_WARM, PolicyName.PRE_WARM, PolicyName.EXPLICIT]
+MACHINERY_MARGIN = 0.05
+
+# For each policy on offer, its replay, and its costs over the range of the contract's assumptions.
+_PricedOffers = dict[PolicyName, tuple[PricedReplay, list[float]]]
+
+
+@dataclass(frozen=True)
+class PolicyRow:
+    policy: str  # a PolicyName
+    detail: str
+    cost_usd: float
+    low_usd: float  # with every rule that the provider does not state at its kindest
+    high_usd: float
+    saved_share: float
+    cache_read_tokens: int
+    cache_write_tokens: int
+    # The parts of `cost_usd`.
+    uncached_input_usd: float
+    cache_read_usd: float
+    cache_write_usd: float
+    storage_usd: float
+    output_usd: float
+    upkeep_usd: float
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """`table` has a row for each policy. `low_usd` and `high_usd` span the contract's assumptions."""
-
-    table: pd.DataFrame
-    replays: dict[str, PricedReplay]
-    asked: PricedReplay  # under the policy that was asked for; by default, the short TTL
+    table: pd.DataFrame  # a PolicyRow for each policy
+    replays: dict[PolicyName, PricedReplay]
+    asked: PricedReplay  # under the policy that was asked for; by default, as the log shows
+    span_s: float  # of the traffic
     notes: list[str]
 
     @property
@@ -33,22 +54,22 @@ class Comparison:
         return self.table.set_index("policy")["cost_usd"]
 
     @property
-    def cheapest(self) -> str:
+    def cheapest(self) -> PolicyName:
         """The policy with the lowest bill, by however little."""
-        return str(self.costs.round(9).idxmin())
+        return PolicyName(str(self.costs.round(9).idxmin()))
 
     @property
-    def best(self) -> str:
+    def best(self) -> PolicyName:
         """The policy to use."""
         return best_policy(self.costs)
 
 
-def best_policy(costs: pd.Series) -> str:
+def best_policy(costs: pd.Series) -> PolicyName:
     """The simplest of the policies that are level with the cheapest. `costs` has the simplest first."""
     settings = costs.drop(NEEDS_MACHINERY, errors="ignore")
     machinery_pays = costs.min() < (1 - MACHINERY_MARGIN) * settings.min()
     contenders = costs if machinery_pays else settings
-    return str(contenders.index[contenders <= (1 + LEVEL) * contenders.min()][0])
+    return PolicyName(contenders.index[contenders <= (1 + LEVEL) * contenders.min()][0])
 
 
 def price_policy(
@@ -85,67 +106,72 @@ def compare_policies(
     base = replace(asked, lifetime="short", keep_warm_pings=0, prewarm=False)
     by_model = [_price_offers(each, base, notes) for each in traffic]
 
-    replays, ranges = {}, {}
-    for name in dict.fromkeys(name for offers in by_model for name in offers):
-        parts = [offers.get(name, offers[SHORT_TTL]) for offers in by_model]
-        replays[name] = join([replay for replay, _ in parts], workload, notes)
-        ranges[name] = sum(min(costs) for _, costs in parts), sum(max(costs) for _, costs in parts)
-    replays = {NO_CACHE: _without_cache(replays[SHORT_TTL])} | replays
-    ranges[NO_CACHE] = (replays[NO_CACHE].cost_usd,) * 2
+    uncached = _without_cache(join([offers[PolicyName.SHORT_TTL][0] for offers in by_model], workload, notes))
+    replays = {PolicyName.NO_CACHE: uncached}
+    rows = [_row(PolicyName.NO_CACHE, uncached, uncached.cost_usd, uncached.cost_usd)]
+    for name in PolicyName:
+        if any(name in offers for offers in by_model):
+            parts, ranges = zip(
+                *(offers.get(name, offers[PolicyName.SHORT_TTL]) for offers in by_model), strict=True
+            )
+            replays[name] = join(list(parts), workload, notes)
+            rows.append(_row(name, replays[name], sum(map(min, ranges)), sum(map(max, ranges))))
 
-    table = pd.DataFrame(_row(name, replay, *ranges[name]) for name, replay in replays.items())
-    answer = replays[SHORT_TTL]
-    if asked != base:
-        answer = join([each.cheapest([asked])[1] for each in traffic], workload, notes)
+    def as_asked(each: ModelTraffic, offers: _PricedOffers) -> PricedReplay:
+        is_plain = replace(asked, lifetime="short") == base and each.lifetimes(asked) == each.lifetimes(base)
+        lacks_logged_rate = asked.lifetime == "logged" and each.missing_rate(asked)  # a note says so
+        return offers[PolicyName.SHORT_TTL][0] if is_plain or lacks_logged_rate else each.cheapest([asked])[1]
+
+    answer = join(list(map(as_asked, traffic, by_model)), workload, notes)
     all_notes = dict.fromkeys(note for replay in (answer, *replays.values()) for note in replay.notes)
-    return Comparison(table, replays, answer, list(all_notes))
+    return Comparison(table_of(PolicyRow, rows), replays, answer, workload.span_s, list(all_notes))
 
 
-def _price_offers(
-    traffic: ModelTraffic, base: Policy, notes: list[str]
-) -> dict[str, tuple[PricedReplay, list[float]]]:
-    """For each policy on offer, its replay, and its costs over the range of the assumptions."""
+def _price_offers(traffic: ModelTraffic, base: Policy, notes: list[str]) -> _PricedOffers:
     priced = {}
-    chosen: dict[str, Policy] = {}
+    winners: dict[Placement | None, None] = {}  # of the placements, under a plain TTL
     for name, variants in _offers(traffic, base).items():
-        if name != SHORT_TTL and (missing := traffic.missing_rate(variants[0])):
+        payable = [policy for policy in variants if not traffic.missing_rate(policy)]
+        if name != PolicyName.SHORT_TTL and not payable:
+            missing = traffic.missing_rate(variants[0])
             notes.append(f"No {missing} rate is known for {traffic.model.name}, so its {name} is left out.")
             continue
-        if name in ("keep-warm", "pre-warm"):  # only the placements that won under a plain TTL are tried
-            plain = (chosen[each] for each in (SHORT_TTL, LONG_TTL, MOVED) if each in chosen)
-            winners = dict.fromkeys(policy.placement for policy in plain)
-            variants = [replace(policy, placement=winner) for policy in variants for winner in winners]
-        chosen[name], replay = traffic.cheapest(variants)
-        priced[name] = replay, [replay.cost_usd, *traffic.cost_range(chosen[name])]
+        if name in (PolicyName.KEEP_WARM, PolicyName.PRE_WARM):
+            payable = [replace(policy, placement=winner) for policy in payable for winner in winners]
+        chosen, replay = traffic.cheapest(payable or variants)
+        priced[name] = replay, [replay.cost_usd, *traffic.cost_range(chosen)]
+        if name in (PolicyName.SHORT_TTL, PolicyName.LONG_TTL, PolicyName.MOVED):
+            winners[chosen.placement] = None
     return priced
 
 
-def _offers(traffic: ModelTraffic, base: Policy) -> dict[str, list[Policy]]:
-    """Policies by name, simplest first, each with the variants to try."""
+def _offers(traffic: ModelTraffic, base: Policy) -> dict[PolicyName, list[Policy]]:
+    """The policies that the contracts allow, each with the variants to try."""
     contract, rates = traffic.contract(base), traffic.model.rates()
-    offers = {}
-    free_to_place = contract.max_breakpoints and not contract.stored_objects and base.placement is None
-    if free_to_place:
-        offers["automatic breakpoint"] = [replace(base, placement="end")]
-    offers[SHORT_TTL] = [base]
-    if free_to_place and any(traffic.trace.logged_breakpoints):
-        long = replace(base, lifetime="long")
-        plain = [base] if traffic.missing_rate(long) else [base, long]
-        placements: tuple[Placement, ...] = "shared+end", "shared"
-        offers[MOVED] = [replace(policy, placement=each) for policy in plain for each in placements]
+    offers = {PolicyName.SHORT_TTL: [base]}
+    if len(traffic.lifetimes(as_sent := replace(base, lifetime="logged"))) > 1:
+        offers[PolicyName.AS_SENT] = [as_sent]
+    longer = [replace(base, lifetime=each.ttl_s) for each in contract.lifetimes[1:-1]]
     if len(contract.lifetimes) > 1:
-        offers[LONG_TTL] = [replace(base, lifetime="long")]
+        offers[PolicyName.LONG_TTL] = longer = [*longer, replace(base, lifetime="long")]
+    if contract.max_breakpoints and not contract.stored_objects and base.placement is None:
+        offers[PolicyName.AUTOMATIC] = [replace(base, placement="end")]
+        if traffic.trace.shows_markers.any():
+            placements: tuple[Placement, ...] = "shared+end", "shared"
+            offers[PolicyName.MOVED] = [
+                replace(plain, placement=each) for plain in (base, *longer) for each in placements
+            ]
     if contract.prewarm:
         # After this many pings, a new write would have cost no more. Most idle prefixes never return,
         # so giving up early is tried too.
         premium = rates.cache_write - rates.cache_read
         break_even = int(premium / rates.cache_read) if rates.cache_read else MOST_PINGS
         counts = {2, max(1, min(break_even, MOST_PINGS))}
-        offers["keep-warm"] = [replace(base, keep_warm_pings=pings) for pings in sorted(counts)]
-        offers["pre-warm"] = [replace(base, prewarm=True)]
+        offers[PolicyName.KEEP_WARM] = [replace(base, keep_warm_pings=pings) for pings in sorted(counts)]
+        offers[PolicyName.PRE_WARM] = [replace(base, prewarm=True)]
     for other in traffic.model.contracts[1:]:
         if other.stored_objects:
-            offers["explicit cache"] = [replace(base, contract=other.name)]
+            offers[PolicyName.EXPLICIT] = [replace(base, contract=other.name)]
     return offers
 
 
@@ -155,19 +181,19 @@ def _without_cache(replay: PricedReplay) -> PricedReplay:
     table[of_the_cache] *= 0  # unknown stays unknown
     table["cost_usd"] = table["no_cache_usd"]
     table["uncached_input_usd"] = table["no_cache_usd"] - table["output_usd"]
-    return PricedReplay(table, "", [])
+    return PricedReplay(table, [], "", [])
 
 
-def _row(name: str, replay: PricedReplay, low_usd: float, high_usd: float) -> dict[str, object]:
+def _row(name: PolicyName, replay: PricedReplay, low_usd: float, high_usd: float) -> PolicyRow:
     requests = replay.requests
-    return {
-        "policy": name,
-        "detail": replay.detail,
-        "cost_usd": replay.cost_usd,
-        "low_usd": low_usd,
-        "high_usd": high_usd,
-        "saved_share": 1 - replay.cost_usd / (replay.no_cache_usd or float("nan")),
-        "cache_read_tokens": requests["cache_read_tokens"].sum(),
-        "cache_write_tokens": requests["cache_write_tokens"].sum() + requests["upkeep_write_tokens"].sum(),
+    return PolicyRow(
+        name.value,
+        replay.detail,
+        replay.cost_usd,
+        low_usd,
+        high_usd,
+        saved_share=1 - replay.cost_usd / (replay.no_cache_usd or float("nan")),
+        cache_read_tokens=requests["cache_read_tokens"].sum(),
+        cache_write_tokens=requests["cache_write_tokens"].sum() + requests["upkeep_write_tokens"].sum(),
         **{part: requests[part].sum() for part in [*COST_PARTS, "upkeep_usd"]},
-    }
+    )

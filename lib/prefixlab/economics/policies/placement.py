@@ -1,24 +1,40 @@
 """Where each request stores cache entries: at the client's breakpoints, or where the provider chooses."""
 
 from itertools import pairwise
-from typing import Literal
+from typing import TypeVar
 
 import numpy as np
 
+from prefixlab.base.errors import InputError
 from prefixlab.contracts import Contract
+from prefixlab.economics.policies.policy import Placement, Policy
 from prefixlab.economics.policies.trace import Rank, Trace
+from prefixlab.records.prefix_tree import IntArray
 from prefixlab.workload.ideal import ages_s
-from prefixlab.workload.paths import IntArray
 
-Placement = Literal["logged", "end", "shared", "shared+end"]
+T = TypeVar("T")
 
 WIDELY_SHARED = 0.01  # of all requests: such a prefix is there by design, and marked from its first use
-PLACEMENTS: dict[Placement, str] = {
-    "logged": "breakpoints as logged",
-    "end": "one breakpoint at the end",
-    "shared": "breakpoints after shared prefixes",
-    "shared+end": "breakpoints after shared prefixes and at the end",
-}
+
+
+def placements_to_try(trace: Trace, contract: Contract, policy: Policy) -> list[Placement | None]:
+    """More than one only if neither the policy nor the log says where the breakpoints are."""
+    if not contract.max_breakpoints:
+        return [None]
+    if contract.stored_objects:
+        return ["shared"]
+    if policy.placement == "logged" and not trace.shows_markers.any():
+        raise InputError(f"{trace.workload.name} shows no breakpoints. Choose another placement.")
+    if policy.placement is not None:
+        return [policy.placement]
+    return ["logged"] if trace.shows_markers.any() else ["shared+end", "shared"]
+
+
+def honoured_markers(markers: list[T], contract: Contract) -> list[T]:
+    """Of too many, a provider ignores the earliest, or rejects the request."""
+    if len(markers) > contract.max_breakpoints and contract.rejects_extra_breakpoints:
+        return []
+    return markers[-contract.max_breakpoints :]
 
 
 def entry_offsets(
@@ -41,20 +57,26 @@ def entry_offsets(
     if placement in ("logged", "end") and contract.stores_first_message:
         entries.append((everyone, trace.best_fork("first", contract.minimum_tokens)))
     if placement == "logged":
-        counts = list(map(len, trace.logged_breakpoints))
-        logged = np.fromiter((offset for each in trace.logged_breakpoints for offset in each), np.int64)
-        entries.append((np.repeat(everyone, counts), logged))
+        markers = [honoured_markers(each, contract) for each in trace.markers]
+        offsets = np.fromiter((offset for each in markers for offset, _ in each), np.int64)
+        entries.append((np.repeat(everyone, list(map(len, markers))), offsets))
+        # A request that cannot show its markers is taken to have placed them well.
+        hidden = ~trace.shows_markers
+        entries += [(everyone, trace.prompt_ends * hidden), (previous, wanted * hidden[previous])]
     elif placement == "shared+end":
         entries.append((previous, wanted))
     elif placement == "shared":
         last = _last_shared(trace, contract)
         entries += [(everyone, last), (previous, np.minimum(wanted, last[previous]))]
 
-    offsets = _by_request(entries, trace.tokens, max(contract.minimum_tokens, 1))
-    if not (limit := contract.max_breakpoints):
-        return offsets
-    # With too many, keep the longest, and the shortest, which is the most widely shared.
-    return [each if len(each) <= limit else (each[:1] + each[1 - limit :])[-limit:] for each in offsets]
+    by_request = _by_request(entries, trace.tokens, max(contract.minimum_tokens, 1))
+    limit = contract.max_breakpoints
+    return [_best_few(each, limit) if 0 < limit < len(each) else each for each in by_request]
+
+
+def _best_few(offsets: list[int], count: int) -> list[int]:
+    """The longest prefixes, and if there is room the shortest, which is the most widely shared."""
+    return offsets[-1:] if count == 1 else [offsets[0], *offsets[1 - count :]]
 
 
 def _last_shared(trace: Trace, contract: Contract) -> IntArray:

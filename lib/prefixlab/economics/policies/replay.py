@@ -1,58 +1,34 @@
-"""The one replay that interprets every provider's contract. It counts tokens and knows no prices.
+"""The one provider cache, which bills, diagnoses and compares. It counts tokens and knows no prices.
 
-A provider's cache is a set of entries, each a whole prefix. A request reads the longest entry that is
-alive, visible and within reach, and writes from there to the last entry that it stores itself.
+The cache is a set of entries, each a whole prefix. A request reads the longest entry that is alive (not
+expired), visible (its write has finished) and within reach (of a marker's look-back). It then writes from
+there to its own last marker. With markers (*) after S and at the end, and writes that take a second:
+
+    second  prompt    reads  writes  entries afterwards
+       0    S* a*     -      S a     S, Sa
+       0.5  S* b*     -      S b     S, Sa, Sb         S is not visible yet, and is paid for twice
+      10    S* a c*   S a    c       S, Sa, Sb, Sac    the last marker looks back and finds Sa
 """
 
 import math
 from bisect import bisect_right, insort
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from prefixlab.base.errors import InputError, suggest
-from prefixlab.contracts import Contract, Lifetime
-from prefixlab.economics.policies.placement import PLACEMENTS, Placement, entry_offsets
+from prefixlab.contracts import Contract
+from prefixlab.economics.policies.placement import entry_offsets
+from prefixlab.economics.policies.policy import Policy
 from prefixlab.economics.policies.trace import Trace
+from prefixlab.records.prefix_tree import IntArray
 from prefixlab.workload.ideal import resident_tokens
-from prefixlab.workload.paths import IntArray, PromptPath
+from prefixlab.workload.paths import PromptPath
 
 PING_AT = 0.9  # of the lifetime: a keep-warm request leaves a margin for delays
 NOBODY = -1
-
-
-@dataclass(frozen=True)
-class Policy:
-    """What the client chooses."""
-
-    lifetime: Literal["short", "long"] | float = "short"  # of those on offer, or seconds
-    placement: Placement | None = None  # None: as logged, or else the cheaper of the `shared` kinds
-    keep_warm_pings: int = 0  # the most requests sent only to renew an idle entry
-    prewarm: bool = False  # before a burst, write its prefix with a request of its own
-    contract: str | None = None  # one of the model's, by name; None: its first
-    capacity_tokens: int | None = None
-
-    def __post_init__(self) -> None:
-        is_valid = self.lifetime in ("short", "long") if isinstance(self.lifetime, str) else self.lifetime > 0
-        if not is_valid:
-            raise InputError(f"The lifetime {self.lifetime!r} must be 'short', 'long' or seconds above zero.")
-        if self.placement is not None and self.placement not in PLACEMENTS:
-            raise InputError(
-                f"There is no placement {self.placement!r}. {suggest(self.placement, PLACEMENTS)}"
-            )
-        if self.keep_warm_pings < 0 or (self.capacity_tokens or 0) < 0:
-            raise InputError("The keep-warm pings and the capacity must be zero or more.")
-
-    def lifetime_under(self, contract: Contract) -> Lifetime:
-        """A number of seconds that is not on offer is priced as the shortest lifetime that covers it."""
-        if isinstance(self.lifetime, str):
-            return contract.lifetimes[0 if self.lifetime == "short" else -1]
-        covering = (offer for offer in contract.lifetimes if (offer.seconds or math.inf) >= self.lifetime)
-        return next(covering, contract.lifetimes[-1]).model_copy(update={"seconds": self.lifetime})
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,25 +37,27 @@ class Replay:
 
     read_tokens: IntArray
     stored_tokens: IntArray  # read or written
+    writes: dict[str, IntArray]  # the written tokens by the name of their rate, longest lifetime first
     pings: IntArray  # keep-warm requests after it, each reading `stored_tokens`
     prewarmed: NDArray[np.bool_]  # its read needed a pre-warm request, which costs one such read more
 
 
 @dataclass(slots=True)
-class _Entry:
+class _CacheEntry:
     tokens: int
     visible_s: float
     expires_s: float
+    renewal_s: float  # how long a read keeps it alive
     conversation: int  # its writer's
     kept_warm_by: int = NOBODY
 
 
 class _Cache:
     def __init__(self) -> None:
-        self.entries: dict[tuple[int, int], _Entry] = {}  # by chain and offset
+        self.entries: dict[tuple[int, int], _CacheEntry] = {}  # by chain and offset
         self.offsets: dict[int, list[int]] = {}  # by chain, in order
 
-    def alive_on(self, path: PromptPath, limit: int, now: float) -> Iterator[_Entry]:
+    def alive_on(self, path: PromptPath, limit: int, now: float) -> Iterator[_CacheEntry]:
         """The entries on `path` of up to `limit` tokens, longest first. Expired ones are dropped as met."""
         for chain, _, end in reversed(path):
             if offsets := self.offsets.get(chain):
@@ -90,7 +68,7 @@ class _Cache:
                     else:
                         del self.entries[chain, offsets.pop(index)]
 
-    def store(self, path: PromptPath, new: _Entry, now: float) -> _Entry:
+    def store(self, path: PromptPath, new: _CacheEntry, now: float) -> _CacheEntry:
         """Add `new`, or let it prolong the entry that is there."""
         for chain, _, end in path:
             if new.tokens <= end:
@@ -99,7 +77,8 @@ class _Cache:
                     insort(self.offsets.setdefault(chain, []), new.tokens)
                 elif old.expires_s >= now:
                     old.visible_s = min(old.visible_s, new.visible_s)
-                    old.expires_s = max(old.expires_s, new.expires_s)
+                    old.expires_s = max(old.expires_s, new.expires_s, now + old.renewal_s)
+                    old.renewal_s = max(old.renewal_s, new.renewal_s)
                     return old
                 self.entries[chain, new.tokens] = new
                 break
@@ -108,12 +87,13 @@ class _Cache:
 
 def replay_contract(trace: Trace, contract: Contract, policy: Policy) -> Replay:
     """`policy.placement` must be chosen if, and only if, the contract has breakpoints."""
-    lifetime = policy.lifetime_under(contract)
-    ttl_s = math.inf if lifetime.seconds is None else lifetime.seconds
-    renewal_s = ttl_s if lifetime.renewed_for_s is None else min(lifetime.renewed_for_s, ttl_s)
-    keep_warm = _KeepWarm(len(trace.paths), policy.keep_warm_pings, renewal_s)
+    lifetime_of = {asked_s: policy.lifetime_under(contract, asked_s) for asked_s in [0, *trace.asked_ttls_s]}
+    terms = {asked_s: (each.ttl_s, each.renewal_s, each.write_rate) for asked_s, each in lifetime_of.items()}
+    is_mixed = len(set(terms.values())) > 1
+    keep_warm = _KeepWarm(len(trace.paths), policy.keep_warm_pings, lifetime_of[0].renewal_s)
     # A client that places breakpoints after shared prefixes places them within reach.
     lookback = contract.lookback_positions if policy.placement in ("logged", "end") else None
+    looks_back = (trace.shows_markers | (policy.placement == "end")).tolist()
     times_s, visible_s = _times_s(trace, contract)
     conversations = pd.factorize(trace.workload.requests["conversation"])[0].tolist()
     can_start_warm = (trace.warm_tokens >= contract.minimum_tokens) & (not contract.stored_objects)
@@ -121,38 +101,51 @@ def replay_contract(trace: Trace, contract: Contract, policy: Policy) -> Replay:
 
     cache = _Cache()
     reads, stored = [0] * len(times_s), [0] * len(times_s)
+    written = {rate: [0] * len(times_s) for *_, rate in sorted(terms.values(), reverse=True)}
     prewarmed = np.full(len(times_s), False)
-    for request, offsets in enumerate(entry_offsets(trace, contract, policy.placement, ttl_s)):
+    for request, offsets in enumerate(entry_offsets(trace, contract, policy.placement, lifetime_of[0].ttl_s)):
         if not offsets:
             continue
         path, now, conversation = trace.paths[request], times_s[request], conversations[request]
-        read, held_until_s = 0, now + ttl_s
+        hit = None
         for entry in cache.alive_on(path, offsets[-1], now):
-            if lookback is not None and not _in_reach(trace, request, entry.tokens, offsets, lookback):
+            if looks_back[request] and not _in_reach(trace, request, entry.tokens, offsets, lookback):
                 continue
             # A conversation's next turn has waited for the answer, whatever the log's clock says.
             visible = entry.visible_s <= now or entry.conversation == conversation != NOBODY
             if policy.prewarm and not visible:
                 visible, prewarmed[request], entry.visible_s = True, True, now
             if visible:
-                entry.expires_s = max(entry.expires_s, now + renewal_s)
-                read, held_until_s = entry.tokens, min(entry.expires_s, held_until_s)
-                keep_warm.release(entry, now)
+                hit = entry
+                hit.expires_s = max(hit.expires_s, now + hit.renewal_s)
+                keep_warm.release(hit, now)
                 break
-        if warm_tokens[request] > read:
-            read = min(warm_tokens[request], offsets[-1])
+        covered = read = max(hit.tokens if hit else 0, min(warm_tokens[request], offsets[-1]))
 
         for offset in offsets:
-            # Entries inside the part that was read are free, but last no longer than that part.
-            since_s, until_s = (now, held_until_s) if offset <= read else (visible_s[request], now + ttl_s)
-            entry = cache.store(path, _Entry(offset, since_s, until_s + keep_warm.added_s, conversation), now)
+            ttl_s, renewal_s, rate = terms[trace.asked_ttl_s(request, offset) if is_mixed else 0]
+            new = _CacheEntry(offset, now, now + ttl_s, renewal_s, conversation)
+            if offset > read:
+                new.visible_s = visible_s[request]
+                written[rate][request] += offset - covered
+                covered = offset
+            elif hit:  # an entry inside the part that was read is free, but lasts no longer than that part
+                new.expires_s, new.renewal_s = (
+                    min(new.expires_s, hit.expires_s),
+                    min(renewal_s, hit.renewal_s),
+                )
+            new.expires_s += keep_warm.added_s
+            entry = cache.store(path, new, now)
         if policy.keep_warm_pings:
             keep_warm.take_over(entry, request, now, (conversation, path[0][0] if path else NOBODY))
         reads[request], stored[request] = read, offsets[-1]
 
-    read_tokens, stored_tokens = np.array(reads, dtype=np.int64), np.array(stored, dtype=np.int64)
+    untrimmed, stored_tokens = np.array(reads, dtype=np.int64), np.array(stored, dtype=np.int64)
+    read_tokens = _trimmed(untrimmed, trace, contract, policy)
+    writes = {rate: np.array(tokens, dtype=np.int64) for rate, tokens in written.items()}
+    writes[lifetime_of[trace.asked_ttls_s[0]].write_rate] += untrimmed - read_tokens
     pings = keep_warm.pings(np.array(times_s)) * (stored_tokens > 0)
-    return Replay(_trimmed(read_tokens, trace, contract, policy), stored_tokens, pings, prewarmed)
+    return Replay(read_tokens, stored_tokens, writes, pings, prewarmed)
 
 
 class _KeepWarm:
@@ -162,13 +155,13 @@ class _KeepWarm:
         self.most_pings, self.renewal_s = most_pings, renewal_s
         self.added_s = most_pings * PING_AT * renewal_s if most_pings else 0.0
         self.released_s = [math.inf] * requests
-        self.latest: dict[tuple[int, int], tuple[int, _Entry]] = {}  # by conversation and root
+        self.latest: dict[tuple[int, int], tuple[int, _CacheEntry]] = {}  # by conversation and root
 
-    def release(self, entry: _Entry, now: float) -> None:
+    def release(self, entry: _CacheEntry, now: float) -> None:
         if entry.kept_warm_by != NOBODY:
             self.released_s[entry.kept_warm_by], entry.kept_warm_by = now, NOBODY
 
-    def take_over(self, entry: _Entry, request: int, now: float, thread: tuple[int, int]) -> None:
+    def take_over(self, entry: _CacheEntry, request: int, now: float, thread: tuple[int, int]) -> None:
         self.release(entry, now)
         entry.kept_warm_by = request
         if thread[0] != NOBODY:
@@ -196,7 +189,9 @@ def _times_s(trace: Trace, contract: Contract) -> tuple[list[float], list[float]
     return times_s.tolist(), (times_s + delays_s * (contract.visible_after_s > 0)).tolist()
 
 
-def _in_reach(trace: Trace, request: int, tokens: int, breakpoints: list[int], lookback: int) -> bool:
+def _in_reach(trace: Trace, request: int, tokens: int, breakpoints: list[int], lookback: int | None) -> bool:
+    if lookback is None:
+        return True
     nearest = next(offset for offset in breakpoints if offset >= tokens)
     return nearest == tokens or trace.messages_between(request, tokens, nearest) < lookback
 
@@ -208,6 +203,4 @@ def _trimmed(reads: IntArray, trace: Trace, contract: Contract, policy: Policy) 
     if contract.recomputes_last_token:
         reads = np.minimum(reads, trace.tokens - 1)
     reads = reads - contract.holdback_tokens * (trace.tokens - reads < contract.holdback_tokens)
-    if contract.interval_tokens and not (contract.stores_prompt_end or contract.max_breakpoints):
-        reads = reads - reads % contract.interval_tokens
-    return np.maximum(reads, 0)
+    return np.maximum(reads - reads % contract.step_tokens, 0)

@@ -6,11 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from prefixlab.contracts import contracts_for
-from prefixlab.records.prefix_tree import NO_NODE
+from prefixlab.records.prefix_tree import NO_NODE, IntArray
 from prefixlab.records.workload import Workload
 from prefixlab.workload.ideal import warm_start_tokens
-from prefixlab.workload.paths import IntArray, find_reuse, node_paths, node_uses, request_nodes
+from prefixlab.workload.paths import find_reuse, node_paths
 
 Rank = Literal["first", "last", "most saved"]
 
@@ -20,8 +19,8 @@ class Trace:
 
     def __init__(self, workload: Workload) -> None:
         assert workload.tree is not None
-        self.workload, self.tree, self.nodes = workload, workload.tree, request_nodes(workload)
-        self.uses = node_uses(self.tree, self.nodes)
+        self.workload, self.tree, self.nodes = workload, workload.tree, workload.nodes
+        self.uses = self.tree.uses(self.nodes)
         self.node_paths = node_paths(self.tree, self.uses)
         self.paths = [() if node == NO_NODE else self.node_paths[node] for node in self.nodes.tolist()]
         self.reuse = find_reuse(self.paths)
@@ -30,20 +29,19 @@ class Trace:
         # A block trace cannot show whether a short last block recurs, so its prompts end before it.
         self.has_own_tail = self.tokens - self.reuse.stored_tokens >= self.tree.block_tokens
         self.prompt_ends = np.where(self.has_own_tail, self.tokens, self.reuse.stored_tokens)
+        # Each request's markers as sent, first to last, and the seconds that each asks for.
+        self.shows_markers = workload.requests["breakpoints"].notna().to_numpy()
+        sent = zip(workload.requests["breakpoints"], workload.requests["breakpoint_ttls_s"], strict=True)
+        self.markers = [_markers(offsets, ttls_s) for offsets, ttls_s in sent]
 
     @cached_property
-    def logged_breakpoints(self) -> list[list[int]]:
-        """Each request's, in order. None at all if the logged models take no markers and were sent none."""
-        requests = self.workload.requests
-        logged = [sorted(each) if isinstance(each, list | tuple) else [] for each in requests["breakpoints"]]
-        only_at_ends = all(
-            each in ([], [end]) for each, end in zip(logged, self.tokens.tolist(), strict=True)
-        )
-        if any(logged) and only_at_ends:
-            models = requests["model"].dropna().unique()
-            if len(models) and not any(contracts_for(model)[0].max_breakpoints for model in models):
-                return [[] for _ in logged]
-        return logged
+    def asked_ttls_s(self) -> list[float]:
+        """The distinct lifetimes that requests ask for, shortest first; 0 stands for the default."""
+        return sorted({ttl_s for markers in self.markers for _, ttl_s in markers or [(0, 0)]})
+
+    def asked_ttl_s(self, request: int, offset: int) -> float:
+        """For an entry of this length: what the first marker at or after it asks for."""
+        return next((ttl_s for marked, ttl_s in self.markers[request] if marked >= offset), 0)
 
     @cached_property
     def _message_ends(self) -> dict[int, list[int]]:
@@ -57,9 +55,9 @@ class Trace:
     def messages_between(self, request: int, start: int, end: int) -> int:
         """How many of the request's messages end after `start`, up to and including `end`."""
         count = int(end > self.reuse.stored_tokens[request])
-        for chain, _, piece_end in self.paths[request]:
-            if start < piece_end and (ends := self._message_ends.get(chain)):
-                count += bisect_right(ends, min(end, piece_end)) - bisect_right(ends, start)
+        for chain, _, leg_end in self.paths[request]:
+            if start < leg_end and (ends := self._message_ends.get(chain)):
+                count += bisect_right(ends, min(end, leg_end)) - bisect_right(ends, start)
         return count
 
     def best_fork(self, rank: Rank, minimum_tokens: int, minimum_uses: float = 0) -> IntArray:
@@ -81,3 +79,12 @@ class Trace:
         for node, parent in enumerate(parents.tolist()):
             best[node] = max(best[node], best[parent])  # NO_NODE indexes the (0, 0) at the end
         return np.array([end for _, end in best], dtype=np.int64)[self.nodes]
+
+
+def _markers(offsets: object, ttls_s: object) -> list[tuple[int, float]]:
+    """Either cell may be unknown."""
+    if not isinstance(offsets, list | tuple):
+        return []
+    return sorted(
+        zip(offsets, ttls_s if isinstance(ttls_s, list | tuple) else [0] * len(offsets), strict=True)
+    )

@@ -5,11 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import cache
 from typing import Any
 
 import genai_prices
-import yaml
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import (
     ConditionalPrice,
@@ -21,8 +19,8 @@ from genai_prices.types import (
     TimeOfDateConstraint,
 )
 
-from prefixlab.base.files import bundled
-from prefixlab.records.prices import CACHE_RATES, RatePeriod, Rates
+from prefixlab.base.yaml_files import bundled_yaml
+from prefixlab.records.prices import RatePeriod, Rates, rate_names
 
 
 def listed_prices(name: str, as_of: datetime.date) -> dict[str, Any]:
@@ -33,7 +31,7 @@ def listed_prices(name: str, as_of: datetime.date) -> dict[str, Any]:
     periods = _dated_periods(model) + _service_periods(model, as_of)
     sources = [f"genai-prices {genai_prices.__version__}"]
     region_factors: dict[str, float] = {}
-    for fix in _corrections():
+    for fix in bundled_yaml("params/rate_corrections.yaml"):
         applies = re.search(fix["models"], f"{provider.id}:{model.id}")
         if applies and re.search(fix.get("asked_as", ""), name.lower()):
             periods = _corrected(periods, fix)
@@ -133,7 +131,7 @@ def _tiers(listed: ModelPrice) -> tuple[Rates, ...]:
     tiered = [price for price in vars(listed).values() if isinstance(price, TieredPrices)]
     tiers = []
     for above in sorted({0, *(tier.start for price in tiered for tier in price.tiers)}):
-        rates = {name: rate(f"{name}_mtok", above) for name in ("input", "output", *CACHE_RATES)}
+        rates = {name: rate(f"{name}_mtok", above) for name in rate_names()}
         # Tokens without a rate of their own are ordinary input. Embedding models have no output.
         fields = {"cache_read": rates["input"], "cache_write": rates["input"], "output": 0}
         fields |= {name: value for name, value in rates.items() if value is not None}
@@ -142,19 +140,13 @@ def _tiers(listed: ModelPrice) -> tuple[Rates, ...]:
     return tuple(tiers)
 
 
-@cache
-def _corrections() -> list[dict[str, Any]]:
-    return yaml.safe_load(bundled("params/rate_corrections.yaml").read_bytes())
-
-
 def _corrected(periods: list[RatePeriod], fix: Mapping[str, Any]) -> list[RatePeriod]:
+    def new_rates(tier: Rates) -> dict[str, float]:
+        multiples = {name: tier.input * times for name, times in fix.get("times_input", {}).items()}
+        return multiples | fix.get("usd", {})
+
     def corrected(period: RatePeriod) -> RatePeriod:
-        tiers = []
-        for tier in period.tiers:
-            multiples = {name: tier.input * times for name, times in fix.get("times_input", {}).items()}
-            tiers.append(tier.model_copy(update=multiples | fix.get("usd", {})))
-        peak_fields = fix.get("peak_hours", {}) if period.utc_hours else {}
-        return period.model_copy(update={"tiers": tuple(tiers), **peak_fields})
+        return period.with_rates(new_rates, **(fix.get("peak_hours", {}) if period.utc_hours else {}))
 
     if "from_date" not in fix:
         return [corrected(period) for period in periods]

@@ -3,34 +3,46 @@
 import datetime
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeFloat, ValidationError
+from pydantic import ConfigDict, Field, model_validator
 
-from prefixlab.base.errors import InputError
-from prefixlab.base.schema import Frozen
-from prefixlab.contracts import contracts_for
-from prefixlab.contracts.lookup import explain_invalid
+from prefixlab.base.errors import InputError, suggest
+from prefixlab.base.schema import Frozen, Number, explaining
+from prefixlab.base.typed import spelled, written_ttl_s
+from prefixlab.contracts import Contract, contracts_for
 from prefixlab.economics.bills import price_names
-from prefixlab.records.prices import CACHE_RATES, ModelPrices, Prices, RatePeriod, Rates
+from prefixlab.records.prices import ModelPrices, Prices, RatePeriod, Rates, rate_names
 from prefixlab.records.workload import Workload
 
 
 class RateOverride(Frozen):
-    """The user's base rates for one model, in USD per million tokens, and optionally its contract.
+    """The user's base rates for one model by name, in USD per million tokens, and optionally its contract.
 
     Size tiers and peak hours keep their ratio to the base rate, and cache rates that are not given keep
     their ratio to the input rate.
     """
 
-    input: NonNegativeFloat | None = Field(default=None, description="Uncached input")
-    output: NonNegativeFloat | None = Field(default=None, description="Output")
-    cache_read: NonNegativeFloat | None = Field(default=None, description="Cache reads")
-    cache_write: NonNegativeFloat | None = Field(default=None, description="Cache writes, shortest lifetime")
-    cache_write_1h: NonNegativeFloat | None = Field(default=None, description="One-hour cache writes")
-    cache_write_12h: NonNegativeFloat | None = Field(default=None, description="Twelve-hour cache writes")
-    storage_per_hour: NonNegativeFloat | None = Field(default=None, description="An hour of storage")
-    contract: str | None = Field(default=None, description="The name of the cache rules to use")
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Annotated[Number, Field(ge=0)] | None]
+
+    contract: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_names(cls, given: Any) -> Any:
+        for name in map(spelled, given if isinstance(given, dict) else ()):
+            if not cls.has_field(name):
+                raise ValueError(f"There is no rate {name!r}. {suggest(name, [*rate_names(), 'contract'])}")
+        return given
+
+    @staticmethod
+    def has_field(name: str) -> bool:
+        return name in (*rate_names(), "contract") or written_ttl_s(name) is not None
+
+    @property
+    def rates(self) -> dict[str, float]:
+        return {name: rate for name, rate in self.__pydantic_extra__.items() if rate is not None}
 
 
 Overrides = Mapping[str, RateOverride | Mapping[str, Any]]
@@ -83,13 +95,13 @@ def _resolve(
 
     fields = listed_prices(name, as_of)
     override = _override_for([name, name.partition(":")[2], fields.get("model_id", name)], overrides)
-    own_rates = override.model_dump(exclude_none=True, exclude={"contract"})
+    own_rates = override.rates
     own_source = f"your override of {', '.join(own_rates)}"
     if not fields:
         if not {"input", "output"} <= own_rates.keys():
             raise UnknownModelError(unknown_model_message(name))
         no_discount = {"cache_read": own_rates["input"], "cache_write": own_rates["input"]}
-        periods = [RatePeriod(tiers=(Rates(**no_discount | own_rates),))]
+        periods = [RatePeriod(tiers=(Rates.model_validate(no_discount | own_rates),))]
         fields = {"provider": "own", "model_id": name, "source": own_source, "periods": periods}
     elif own_rates:
         fields["periods"] = _overridden(fields["periods"], own_rates)
@@ -97,35 +109,38 @@ def _resolve(
 
     listed_as = f"{fields['provider']}:{fields['model_id']}"
     contracts = contracts_for(listed_as, contracts_file, name=override.contract)
+    fields["periods"] = [_with_contract_rates(period, contracts) for period in fields["periods"]]
     return ModelPrices(name=name, date=as_of, contracts=contracts, **fields)
 
 
 def _override_for(spellings: list[str], overrides: Overrides) -> RateOverride:
     """An override that names no provider, or no release date, applies to all of them."""
     name = next((spelling for spelling in spellings if spelling in overrides), "")
-    try:
+    with explaining(f"The rates of {name!r}"):
         return RateOverride.model_validate(overrides.get(name, {}))
-    except ValidationError as error:
-        raise InputError(f"In the rates of {name!r}, {explain_invalid(error, RateOverride)}") from error
+
+
+def _with_contract_rates(period: RatePeriod, contracts: Iterable[Contract]) -> RatePeriod:
+    """With the write rates that only a contract states, as multiples of the input rate."""
+    multiples = {each.write_rate: each.times_input for contract in contracts for each in contract.lifetimes}
+    return period.with_rates(
+        lambda tier: {name: times * tier.input for name, times in multiples.items() if times} | tier.by_name()
+    )
 
 
 def _overridden(periods: list[RatePeriod], own_rates: dict[str, float]) -> list[RatePeriod]:
     """The current periods at the user's rates, which hold for every date."""
     current = max(index for index, period in enumerate(periods) if period.is_standard)
-    base = periods[current].tiers[0]
-    if "input" in own_rates and base.input:
-        listed = base.model_dump(include=set(CACHE_RATES), exclude_none=True)
-        factor = own_rates["input"] / base.input
-        own_rates = {name: rate * factor for name, rate in listed.items()} | own_rates
+    base = periods[current].tiers[0].by_name()
+    if "input" in own_rates and base["input"]:
+        factor = own_rates["input"] / base["input"]
+        own_rates = {name: base[name] * factor for name in base if name.startswith("cache_")} | own_rates
 
-    def scaled(tier: Rates) -> Rates:
-        changes = {}
+    def scaled(tier: Rates) -> dict[str, float]:
+        listed, changes = tier.by_name(), {}
         for name, rate in own_rates.items():
-            like = name if getattr(base, name) else "input"
-            changes[name] = rate * getattr(tier, like) / getattr(base, like) if getattr(base, like) else rate
-        return tier.model_copy(update=changes)
+            like = name if base.get(name) and name in listed else "input"
+            changes[name] = rate * listed[like] / base[like] if base[like] else rate
+        return changes
 
-    return [
-        period.model_copy(update={"tiers": tuple(map(scaled, period.tiers)), "from_date": None})
-        for period in periods[current:]
-    ]
+    return [period.with_rates(scaled, from_date=None) for period in periods[current:]]

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from prefixlab.base.errors import InputError
-from prefixlab.records.prefix_tree import PrefixTree
+from prefixlab.records.prefix_tree import TreeBuilder, TreeOrigin
 from prefixlab.records.workload import Workload
-from prefixlab.workload.inferred import with_prefix_tree
+from prefixlab.workload.inferred import unknown_sharing, with_prefix_tree
 from prefixlab.workload.paths import Spans, prompt_paths
 
 NO_TURN = -1
@@ -24,14 +24,17 @@ class SimRequest(NamedTuple):
     think_ms: float = 0.0  # from the end of that turn to the sending of this one
 
 
+def no_reuse_note(workload: Workload) -> str:
+    return f"{unknown_sharing(workload)} Until then, every figure is for traffic with no reuse."
+
+
 def with_known_reuse(workload: Workload) -> Workload:
     """`workload` with a prefix tree: its own, one inferred from its counts, or an empty one and a note."""
     try:
         return with_prefix_tree(workload)
-    except InputError as error:
-        nothing = np.zeros(0, dtype=np.int64)
-        notes = [*workload.notes, f"{error} Until then, every figure is for traffic with no reuse."]
-        return replace(workload, tree=PrefixTree(nothing, nothing, nothing.astype(bool)), notes=notes)
+    except InputError:
+        notes = [*workload.notes, no_reuse_note(workload)]
+        return replace(workload, tree=TreeBuilder().finish(TreeOrigin.UNKNOWN), notes=notes)
 
 
 def serving_table(workload: Workload) -> pd.DataFrame:
@@ -44,8 +47,7 @@ def serving_table(workload: Workload) -> pd.DataFrame:
                 f"{missing:,} of the {len(workload):,} requests in {workload.name} have no {column}. "
                 "Queues and GPU time depend on it: supply it, or describe the traffic with a preset."
             )
-    pieces = prompt_paths(workload)
-    paths = [tuple((chain, end - start) for chain, start, end in path) for path in pieces]
+    paths = [tuple((chain, end - start) for chain, start, end in path) for path in prompt_paths(workload)]
     return workload.requests.assign(path=pd.Series(paths, dtype=object))
 
 

@@ -16,6 +16,8 @@ from prefixlab.workload.paths import Spans
 
 Routing = Literal["prefix", "round-robin"]
 
+SUMMARY_KEYS = ["ttft_p50_ms", "ttft_p95_ms", "e2e_p50_ms", "e2e_p95_ms", "hit_rate", "busy_share"]
+
 
 class Fleet:
     def __init__(self, server: Server, replicas: int = 1, routing: Routing = "prefix", caching: bool = True):
@@ -53,7 +55,7 @@ class Fleet:
             due_ms[chosen] = self.replicas[chosen].due_ms
 
     def summarize(self, runs: pd.DataFrame) -> dict[str, float]:
-        """Percentiles of a `run_table`, its hit rate, and the share of time that replicas had work."""
+        """SUMMARY_KEYS for a `run_table`. `busy_share` is the share of time in which replicas had work."""
         summary = {
             f"{latency}_p{percent}_ms": float(np.percentile(runs[f"{latency}_ms"], percent))
             for latency in ("ttft", "e2e")

@@ -14,7 +14,7 @@ from prefixlab.economics.serving.server import Server, describe_server
 from prefixlab.economics.serving.sizing import Sizing, Targets
 from prefixlab.economics.serving.steady_load import SteadyTraffic, active_times_s
 from prefixlab.economics.serving.trust import Trust, assess_trust
-from prefixlab.records.measurement import Measurement
+from prefixlab.records.measurement import DEFAULT_MEASUREMENT, Measurement
 from prefixlab.records.workload import Workload
 
 MAX_REPLICAS = 1024
@@ -24,14 +24,14 @@ OVERLOADED_SLOWDOWN = 5  # of the median reply, against an idle replica
 @dataclass(frozen=True, eq=False)
 class Prediction:
     requests: pd.DataFrame  # a `run_table` on the Workload's index, without the requests that are too long
-    summary: dict[str, float]  # ttft_p50_ms, ttft_p95_ms, e2e_p50_ms, e2e_p95_ms, hit_rate, busy_share
+    summary: dict[str, float]  # SUMMARY_KEYS
     evidence: Trust
     notes: list[str]
 
 
 def predict(
     workload: Workload,
-    measurement: Measurement,
+    measurement: Measurement | None = None,
     *,
     replicas: int = 1,
     routing: Routing = "prefix",
@@ -41,6 +41,7 @@ def predict(
     """Simulate every request at its logged time, from empty caches. No allowance for bias is added."""
     if not 1 <= replicas <= MAX_REPLICAS:
         raise InputError(f"replicas is {replicas}. Give a number from 1 to {MAX_REPLICAS}.")
+    measurement = measurement or Measurement.load(DEFAULT_MEASUREMENT)
     workload = with_known_reuse(workload)
     server, requests = _prepare(workload, measurement, routing, cache_tokens)
 

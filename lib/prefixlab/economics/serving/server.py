@@ -8,8 +8,6 @@ from prefixlab.base.errors import InputError
 from prefixlab.economics.serving.steps import UNLIMITED, StepModel, fit_step_model, measured_points
 from prefixlab.records.measurement import Measurement
 
-OUR_ENGINE = "prefixlab"
-
 
 @dataclass(frozen=True)
 class Server:
@@ -44,15 +42,15 @@ def describe_server(measurement: Measurement, cache_tokens: int | None = None) -
         )
     if not measurement.complete:
         notes.append("The Measurement was interrupted, so the step times rest on a part of its sweep.")
-    is_ours = engine.name == OUR_ENGINE
     return Server(
         steps=fit_step_model(measurement),
         cache_tokens=cache_tokens,
         gpus=measurement.device.gpus or 1,
         max_request_tokens=measurement.model.max_context_tokens or UNLIMITED,
         max_requests=engine.max_requests or UNLIMITED,
-        page_tokens=1 if is_ours else engine.page_tokens or 1,  # ours copies a partly matched page
-        plans_ahead=not is_ours and measurement.device.gpus != 0,  # as vLLM and SGLang do by default
-        reads_prefixes_once=is_ours,
+        page_tokens=1 if engine.in_process else engine.page_tokens or 1,  # ours copies a partly matched page
+        plans_ahead=not engine.in_process
+        and measurement.device.gpus != 0,  # as vLLM and SGLang do by default
+        reads_prefixes_once=engine.in_process,
         notes=tuple(notes),
     )

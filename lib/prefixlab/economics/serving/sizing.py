@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from prefixlab.economics.serving.fleet import Fleet, Routing, run_table
+from prefixlab.economics.serving.fleet import SUMMARY_KEYS, Fleet, Routing, run_table
 from prefixlab.economics.serving.memory import KvMemory
 from prefixlab.economics.serving.server import Server
 from prefixlab.economics.serving.steady_load import Period, SteadyTraffic
@@ -23,6 +23,7 @@ CELL_REPLICAS = 12
 CELL_MS = 120_000
 MAX_REPLICAS = 8 * CELL_REPLICAS
 CAPACITY_PRECISION = 1.05
+SIZING_COLUMNS = ["caching", "gpus", "meets_targets", *SUMMARY_KEYS]
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Sizing:
         return carried / replicas
 
     def row(self) -> dict[str, object]:
-        """Where no fleet meets the targets, there is no count and the times are a generous fleet's."""
+        """SIZING_COLUMNS. Where no fleet meets the targets, `gpus` is None and the fleet is generous."""
         gpus = self.replicas * self.server.gpus if self.meets_targets else None
         return {
             "caching": self.caching,

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from prefixlab.economics.serving.steps import held_out_errors, measured_points
-from prefixlab.records.measurement import Measurement
+from prefixlab.records.measurement import DEFAULT_MEASUREMENT, Measurement
 
-DEFAULT_MEASUREMENT = "h100-llama-3.1-8b-vllm"
 RANGE_MARGIN = 1.1  # this far past the largest measured size still counts as measured
 
 
@@ -56,9 +55,10 @@ def assess_trust(measurement: Measurement, runs: pd.DataFrame, too_long_share: f
         runs["batch"] > RANGE_MARGIN * points["requests"].max()
     )
     model, engine, device = measurement.model.name, measurement.engine.name, measurement.device.name
+    label = ", estimated" if measurement.estimate else ""
     ttft_bias, e2e_bias = latency_bias(measurement)
     return Trust(
-        measurement=f"{model} on {engine}, {device}, {measurement.date[:10]}",
+        measurement=f"{model} on {engine}, {device}, {measurement.date[:10]}{label}",
         fit_error_median=float(np.median(errors)),
         fit_error_max=float(errors.max()),
         load_checks=_load_checks(measurement),

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from prefixlab.engine.engine import Engine
 from prefixlab.engine.twin import make_twin
+from prefixlab.records.measurement import Fidelity
 
 ROUNDING_MULTIPLE = 4  # of the stock model's disagreement with itself
 # That disagreement can be zero by luck, so this much of the logits' spread is always tolerated.
@@ -22,7 +23,7 @@ LEAST_FLOAT32_TOLERANCE = 1e-4
 @torch.no_grad()
 def measure_fidelity(
     engine: Engine, prefix_tokens: int = 150, suffix_tokens: int = 10, output_tokens: int = 8
-) -> dict[str, float | str]:
+) -> Fidelity:
     """Generate on top of a cached prefix that ends inside a page, and compare every position's logits."""
     rng, vocabulary = random.Random(0), range(engine.runner.profile.vocabulary)
     prefix, wrong_prefix = (rng.choices(vocabulary, k=prefix_tokens) for _ in range(2))
@@ -43,17 +44,17 @@ def measure_fidelity(
     least = LEAST_TOLERANCE.get(engine.runner.profile.dtype, LEAST_FLOAT32_TOLERANCE)
     tolerated = max(ROUNDING_MULTIPLE * rounding, least * spread)
     best, second = stock.topk(2).values.unbind(dim=-1)
-    return {
-        "verdict": "rounding" if error <= tolerated else "corruption",  # NaN is corruption
-        "rms_logit_error": error,
-        "max_logit_error": float((cached - stock).abs().max()),
-        "tolerated_rms_error": tolerated,
-        "rounding_rms_error": rounding,
-        "wrong_prefix_rms_error": _rms(stock_on_wrong_prefix - stock),
-        "min_top_two_margin": float((best - second).min()),  # an error over half of this may flip a token
-        "top_token_agreement": float((cached.argmax(dim=-1) == stock.argmax(dim=-1)).float().mean()),
-        "positions": output_tokens,
-    }
+    return Fidelity(
+        verdict="rounding" if error <= tolerated else "corruption",  # NaN is corruption
+        rms_logit_error=error,
+        max_logit_error=float((cached - stock).abs().max()),
+        tolerated_rms_error=tolerated,
+        rounding_rms_error=rounding,
+        wrong_prefix_rms_error=_rms(stock_on_wrong_prefix - stock),
+        min_top_two_margin=float((best - second).min()),
+        top_token_agreement=float((cached.argmax(dim=-1) == stock.argmax(dim=-1)).float().mean()),
+        positions=output_tokens,
+    )
 
 
 def _in_one_pass(model: nn.Module, token_ids: list[int], positions: int) -> Tensor:

@@ -4,14 +4,15 @@ A dense model takes the same time whatever its weights are, so a shape is measur
 a licence. It says nothing about quality.
 """
 
+from copy import deepcopy
 from pathlib import Path
 
 import torch
-import yaml
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.files import bundled
+from prefixlab.base.yaml_files import bundled_yaml
 from prefixlab.engine.engine import Engine
 from prefixlab.engine.model.loading import default_device, default_dtype
 from prefixlab.engine.pool import GPU_WORKING_BYTES
@@ -31,7 +32,7 @@ def build_shape(
     if name not in shape_names():
         raise InputError(f"There is no bundled shape {name!r}. {suggest(name, shape_names())}")
     device = torch.device(device) if device else default_device()
-    config = AutoConfig.for_model(**yaml.safe_load(bundled(f"params/models/{name}.yaml").read_bytes()))
+    config = AutoConfig.for_model(**deepcopy(bundled_yaml(f"params/models/{name}.yaml")))
     config.name_or_path, config.random_weights = name, True
     with device:
         return AutoModelForCausalLM.from_config(config, dtype=dtype or default_dtype(device)).eval()
@@ -41,7 +42,10 @@ def shape_bytes(name: str, dtype: torch.dtype, cache_tokens: int | None = None) 
     """The weights, and keys and values for `cache_tokens`: by default, for one full context."""
     model = build_shape(name, "meta", dtype)
     config = model.config
-    kv_per_token = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    # Configurations leave these two out where they have their usual values.
+    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    kv_heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    kv_per_token = 2 * config.num_hidden_layers * kv_heads * head_dim
     tokens = config.max_position_embeddings if cache_tokens is None else cache_tokens
     return (model.num_parameters() + tokens * kv_per_token) * dtype.itemsize
 
@@ -72,6 +76,7 @@ def model_facts(engine: Engine) -> ModelFacts:
         head_parameters=head.numel(),
         weight_bytes=sum(weight.nbytes for weight in model.parameters()),
         kv_bytes_per_token=engine.kv_bytes_per_token,
+        state_bytes_per_request=0,  # the engine refuses models that have any
         # A multiplication and an addition for each element, in the scores and again in the values.
         attention_flops_per_pair=4 * len(profile.attention_layers) * profile.heads * profile.head_dim,
         max_context_tokens=engine.max_context_tokens,

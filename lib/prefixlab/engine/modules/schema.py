@@ -42,6 +42,11 @@ class ModuleReply(Reply):
 
     spans: list[Span] = field(repr=False)
 
+    def _prompt_stretches(self) -> list[tuple[Sequence[int], str]]:
+        kinds = ("computed" if span.source == "computed" else "cached" for span in self.spans)
+        ids = (self.prompt_ids[span.start : span.start + span.tokens] for span in self.spans)
+        return list(zip(ids, kinds, strict=True))
+
 
 class Schema:
     """Named modules, encoded now and kept outside the engine's cache for as long as this object lives.

@@ -7,12 +7,13 @@ from typing import Any
 
 from prefixlab.base.errors import InputError
 from prefixlab.measure.endpoint import Endpoint
+from prefixlab.measure.target import RATE_LIMIT
 
 # The clients add headers from the environment, which can hold another host's key or replace ours. Only these
 # are sent, and to a provider also those that say whom to bill.
 NEEDED_HEADERS = {"host", "accept", "content-type", "content-length", "user-agent", "anthropic-version"}
 BILLING_HEADERS = {"openai-organization", "openai-project"}
-HTTP_FAILURES = {408: "timeout", 429: "rate limit"}
+HTTP_FAILURES = {408: "timeout", 429: RATE_LIMIT}
 
 # At debug level, Anthropic's client would log each request's body, and so the prompt.
 logging.getLogger("anthropic._base_client").addFilter(lambda record: "Request options" not in str(record.msg))

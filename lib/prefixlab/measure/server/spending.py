@@ -1,16 +1,17 @@
 """Estimate a paid run, bill each of its requests, and stop before the cap."""
 
-import string
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from prefixlab.base.errors import InputError
+from prefixlab.base.tokens import most_tokens
+from prefixlab.base.units import billed, usd
 from prefixlab.economics.bills import bill
 from prefixlab.economics.prices import UnknownModelError, resolve_prices
 from prefixlab.measure.endpoint import Endpoint
-from prefixlab.measure.target import Call, Result, Stop
+from prefixlab.measure.target import RATE_LIMIT, Call, Result, Stop
 from prefixlab.records.prices import Prices
 
 COUNTS = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"]
@@ -52,13 +53,13 @@ class Budget:
     def check(self, calls: Sequence[Call]) -> None:
         if self.spent_usd + sum(map(self._most_usd, calls)) > self.max_usd:
             raise Stop(
-                f"Stopped after spending at most ${self.spent_usd:.4f}: the next requests could have "
-                f"passed the cap of ${self.max_usd:g}. Raise it with --max-usd."
+                f"Stopped after spending at most {billed(self.spent_usd)}: the next requests could have "
+                f"passed the cap of {usd(self.max_usd)}. Raise it with --max-usd."
             )
 
     def charge(self, call: Call, result: Result) -> Result:
         """`result` with its cost, where the counts determine one."""
-        if result.failure == "rate limit":
+        if result.failure == RATE_LIMIT:
             return result
         counts = pd.DataFrame([{name: getattr(result, name) for name in COUNTS}], dtype="Int64")
         cost_usd = bill(counts, self._prices, model=call.model or self.model)["cost_usd"].item()
@@ -73,10 +74,7 @@ class Budget:
         return result
 
     def _most_usd(self, call: Call) -> float:
-        # Random letters take two bytes a token. Digits are denser: some tokenizers give each its own.
-        text = f"{call.prefix} {call.suffix}"
-        digits = sum(map(text.count, string.digits))
-        tokens = (len(text.encode()) + digits) // 2 + HIDDEN_PROMPT_TOKENS
+        tokens = most_tokens(f"{call.prefix} {call.suffix}") + HIDDEN_PROMPT_TOKENS
         return self._without_reads_usd(call.model or self.model, tokens, call.output_tokens)
 
     def _without_reads_usd(self, model: str, input_tokens: int, output_tokens: int) -> float:

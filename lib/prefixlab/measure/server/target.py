@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from prefixlab.base.errors import InputError
+from prefixlab.base.units import billed, usd
 from prefixlab.measure.endpoint import Endpoint
 from prefixlab.measure.server.client import Client, RequestFailed
 from prefixlab.measure.server.protocols import Answer, AnthropicMessages, OpenAIChat
 from prefixlab.measure.server.spending import COUNTS, Budget, find_prices
-from prefixlab.measure.target import Call, Progress, Result, Stop, Target, random_letters
+from prefixlab.measure.target import RATE_LIMIT, Call, Progress, Result, Stop, Target, random_letters
 from prefixlab.records.measurement import DeviceFacts, EngineFacts, ModelFacts
 from prefixlab.workload.files.log_records import LogRecord
 from prefixlab.workload.readers.usage.table import read_usage
@@ -72,13 +73,13 @@ class ServerTarget(Target):
             self._progress(f"{self.endpoint.host} is taken to be free. If it is not, give --price.")
             return
         estimate_usd = self.budget.estimate_usd(sizes)
-        estimate = f"Estimated cost if nothing is cached: ${estimate_usd:.4f} as {self.budget.model}"
+        estimate = f"Estimated cost if nothing is cached: {billed(estimate_usd)} as {self.budget.model}"
         if estimate_usd > self.budget.max_usd:
             raise InputError(
-                f"{estimate}, over the cap of ${self.budget.max_usd:g}. Nothing was spent. "
+                f"{estimate}, over the cap of {usd(self.budget.max_usd)}. Nothing was spent. "
                 "Raise --max-usd, or pass --self-hosted if the server is your own."
             )
-        self._progress(f"{estimate}. The run stops at ${self.budget.max_usd:g}.")
+        self._progress(f"{estimate}. The run stops at {usd(self.budget.max_usd)}.")
 
     def send(self, calls: Sequence[Call]) -> list[Result]:
         if self._failed_waves >= MAX_FAILED_WAVES:
@@ -106,7 +107,7 @@ class ServerTarget(Target):
                 return replace(self._stream(call, wave_start), retries=retries)
             except RequestFailed as failed:
                 # Only a refused request is tried again. Any other may have warmed the cache.
-                if failed.failure != "rate limit" or retries == MAX_RETRIES:
+                if failed.failure != RATE_LIMIT or retries == MAX_RETRIES:
                     return Result(failure=failed.failure, retries=retries)
                 wait_s = 2**retries if failed.retry_after_s is None else failed.retry_after_s
                 time.sleep(min(wait_s, MAX_RETRY_WAIT_S))

@@ -17,7 +17,7 @@ from prefixlab.measure.experiment import open_target, quiet, run_experiment, tod
 from prefixlab.measure.grid import CPU_GRID, GPU_GRID, PAID_GRID, Grid
 from prefixlab.measure.sweep.batches import Sample, batch_sizes, time_batch
 from prefixlab.measure.target import CLEARLY_FASTER, Call, Model, Progress, Target
-from prefixlab.records.measurement import SAMPLE_COLUMNS, Measurement
+from prefixlab.records.measurement import SAMPLE_COLUMNS, Fidelity, Measurement
 
 BATCH_REPEATS = 3
 # What is assumed of a server that does not say. More streams than this would time the client instead.
@@ -65,7 +65,7 @@ class _Sweep:
         )
         self.requests: list[Sample] = []  # cached_tokens is what each should have read, until it is checked
         self.steps: list[Sample] = []
-        self.fidelity: dict[str, float | str] = {}
+        self.fidelity: Fidelity | None = None
         self.left_out: Counter[str] = Counter()
         self._started = time.monotonic(), time.process_time()
 
@@ -150,7 +150,7 @@ class _Sweep:
             notes.append("Other work shared the CPU, so these times are too high. Measure again when idle.")
         if self.target.model.random_weights:
             notes.append("The weights are random: valid for timing this shape, never for quality.")
-        if self.fidelity.get("verdict") == "corruption":
+        if self.fidelity and self.fidelity.verdict == "corruption":
             notes.append(
                 "Cached logits differ from the stock model's by more than rounding. Do not trust this run."
             )

@@ -10,9 +10,10 @@ import orjson
 import pandas as pd
 
 from prefixlab.base.errors import InputError
+from prefixlab.base.tokens import estimate_tokens
 from prefixlab.measure.endpoint import Endpoint
 from prefixlab.measure.experiment import open_target, quiet, run_experiment, today
-from prefixlab.measure.target import Call, Model, Progress, Result, Target, estimate_tokens
+from prefixlab.measure.target import RATE_LIMIT, Call, Model, Progress, Result, Target
 from prefixlab.measure.tasks import Task, generate_tasks, read_tasks
 from prefixlab.measure.trial_results import Trials, judge
 from prefixlab.measure.trials.plan import Planned, Probe, Wave, plan_trials
@@ -36,7 +37,7 @@ def run_trials(
     out: str | Path | None = None,
     progress: Progress = quiet,
 ) -> Trials:
-    """Run `tasks`, or generated ones with about `prefix_tokens`, through the matrix.
+    """Run `tasks`, or generated ones with about `prefix_tokens`, through the seven trials.
 
     A server's expiry is tested only if `ttl_s` is given, since that waits for 2.9 times as long, and a
     change of model only if the endpoint has `other_model`. Loads double up to `concurrency`. After Ctrl-C,
@@ -125,15 +126,16 @@ class _Run:
                 if result.failure and (planned.probe not in self._last_use_s or wave.idle_s):
                     self._spoiled.add(planned.probe)
                 self._last_use_s[planned.probe] = started_s, self.target.now_s()
-                refusals = [Result(failure="rate limit", retries=n) for n in range(result.retries)]
+                refusals = [Result(failure=RATE_LIMIT, retries=n) for n in range(result.retries)]
                 for attempt in (*refusals, result):
                     self.rows.append(self._row(planned, attempt) | {"time_s": time_s})
             yield
 
     def trials(self) -> Trials:
         rows, notes = judge(pd.DataFrame(self.rows))
+        engine, model = self.target.engine, self.target.model
         return Trials(
-            rows, self.target.engine.name, self.target.model.name, today(), notes=self.notes + notes
+            rows, engine.name, model.name, today(), notes=self.notes + notes, in_process=engine.in_process
         )
 
     def _let_idle(self, planned: Planned, idle_s: float) -> None:
@@ -156,7 +158,7 @@ class _Run:
             "probe": self._probe_numbers.setdefault(planned.probe, len(self._probe_numbers)),
             "model": call.model or self.target.model.name,
             "expected": "hit" if planned.expects_hit else "miss",
-            "prefix_share": estimate_tokens(call.prefix) / call.estimated_tokens(),
+            "prefix_share": estimate_tokens(str(call.prefix)) / call.estimated_tokens(),
             "failure": result.failure,
             "retries": result.retries,
         }

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from prefixlab.base import units
+from prefixlab.economics.decision.sensitivity import Cheapest
 from prefixlab.report.figures.bars import stacked_bars
 from prefixlab.report.style import (
     BLUE,
@@ -30,7 +31,7 @@ COST_PARTS = {
     "operations_usd": ("operations", GREY),
     "repair_usd": ("repairing failed tasks", PURPLE),
 }
-REGIONS = {"API without caching": "#e4e6ea", "API with caching": SKY, "own GPUs": ORANGE}
+REGIONS = {Cheapest.API_UNCACHED: "#e4e6ea", Cheapest.API_CACHED: SKY, Cheapest.OWN_GPUS: ORANGE}
 
 
 def monthly_costs(options: pd.DataFrame) -> Figure:
@@ -40,15 +41,17 @@ def monthly_costs(options: pd.DataFrame) -> Figure:
 def cheapest_map(grid: pd.DataFrame, hit_rate: float, utilisation: float) -> Figure:
     """Which is cheapest against one API, with the traffic's own place marked."""
     figure, axes = new_figure(height=3.5)
-    caching_pays_from = grid.loc[grid["cheapest"] == "API with caching", "hit_rate"].min()
-    axes.set_facecolor(REGIONS["API without caching"])
+    caching_pays_from = grid.loc[grid["cheapest"] == Cheapest.API_CACHED, "hit_rate"].min()
+    axes.set_facecolor(REGIONS[Cheapest.API_UNCACHED])
     if pd.notna(caching_pays_from):
-        axes.axvspan(caching_pays_from, 1, color=REGIONS["API with caching"], linewidth=0)
+        axes.axvspan(caching_pays_from, 1, color=REGIONS[Cheapest.API_CACHED], linewidth=0)
     # A GPU's cost per token goes as 1 / utilisation, so the border is interpolated in logarithms.
     dearer = grid.assign(ratio=np.log((grid["gpu_usd_per_mtok"] / grid["api_usd_per_mtok"]).clip(1e-9, 1e9)))
     ratios = dearer.pivot_table(index="utilisation", columns="hit_rate", values="ratio")
     heights = np.log10(ratios.index)
-    axes.contourf(ratios.columns, heights, ratios, levels=[-99, 0], colors=[REGIONS["own GPUs"]], zorder=2)
+    axes.contourf(
+        ratios.columns, heights, ratios, levels=[-99, 0], colors=[REGIONS[Cheapest.OWN_GPUS]], zorder=2
+    )
     for name, colour in REGIONS.items():
         if (grid["cheapest"] == name).any():
             axes.scatter([], [], s=110, marker="s", color=colour, label=name)

@@ -1,53 +1,22 @@
-"""Everything that a report can be told, checked before anything runs."""
+"""From a YAML file and `--set` to Params, before anything runs."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date
 from pathlib import Path
 from typing import Any
 
-import yaml
-from pydantic import Field, ValidationError
-
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.files import bundled
-from prefixlab.base.schema import Frozen
+from prefixlab.base.schema import explaining
+from prefixlab.base.typed import is_null, spelled
+from prefixlab.base.yaml_files import read_yaml
 from prefixlab.economics.decision.assumptions import Assumptions
 from prefixlab.economics.decision.gpu_prices import deployable
 from prefixlab.economics.prices import RateOverride
 from prefixlab.records.measurement import Measurement, bundled_measurements
-from prefixlab.report.params.typed import NULLS, read_yaml, spelled, understood, unknown_parameter
+from prefixlab.report.params.schema import Params
 from prefixlab.workload.presets import PRESETS, Traffic
 
 MAX_FILE_BYTES = 1_000_000
-
-
-class Params(Frozen):
-    title: str | None = Field(default=None, max_length=200)
-
-    workload: list[Path] | None = None  # logs, a trace or prompts
-    workload_format: str | None = None
-    # For a workload that lacks them, as request bodies do.
-    assumed_output_tokens: int = Field(default=300, ge=0, le=10_000_000)
-    assumed_requests_per_hour: float = Field(default=200, gt=0)
-    traffic: Traffic | None = None  # generates the Workload, in place of a file
-
-    measurement: Path | None = None  # a file or a bundled name; None: measure `model` on this machine
-    model: str | None = None
-    serving_measurement: Path | None = None  # what self-hosting is priced on
-
-    as_of: date | None = None  # the date of the prices
-    rates: dict[str, RateOverride] = Field(default={})
-    contracts: Path | None = None
-    prices: Path | None = None  # frozen by an earlier run
-
-    diagnosis: Path | None = None
-    trials: Path | None = None
-    audit: Path | None = None
-
-    assumptions: Assumptions = Assumptions()
-
-    def to_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
 _FILES = ("measurement", "serving_measurement", "contracts", "prices", "diagnosis", "trials", "audit")
@@ -74,15 +43,10 @@ def load_params(
         given = file.model_dump(exclude_unset=True)
     else:
         given = _read(Path(file)) if file else {}
-    changes = _understand(overrides or {}, Path())
-    try:
+    changes = _nested(overrides or {}, Path())
+    source = f"{file}{' or its overrides' if changes else ''}" if isinstance(file, str | Path) else ""
+    with explaining(source):
         return Params.model_validate(_merged(_merged(given, _superseded(given, changes)), changes))
-    except ValidationError as error:
-        problems = [
-            (".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))
-            for problem in error.errors()
-        ]
-        raise InputError("\n".join(f"{name}: {message}" for name, message in problems)) from None
 
 
 def _superseded(given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -129,40 +93,41 @@ def _read(path: Path) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise not_parameters
     try:
-        return _understand(given, path.parent)
+        return _nested(given, path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _understand(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Nested as in Params, with values of the right form and paths that count from `folder`."""
+def _nested(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """In the sections of Params, with paths that count from `folder`. The values are checked later."""
     fields: dict[str, Any] = {}
     for key, value in given.items():
         *sections, name = _path_of(key)
-        nested = _spelled_out(name, value, folder)
+        entry = {name: value} if sections else _long_form(name, value, folder)
         for section in reversed(sections):
-            nested = {section: nested}
-        fields = _merged(fields, understood(nested, Params, ""))
-    for name in _FILES:
-        if isinstance(fields.get(name), str | Path) and str(fields[name]) not in bundled_measurements():
-            fields[name] = folder / Path(fields[name]).expanduser()
-    if isinstance(fields.get("workload"), list):
-        fields["workload"] = [folder / Path(str(path)).expanduser() for path in fields["workload"]]
+            entry = {section: entry}
+        fields = _merged(fields, entry)
     return fields
 
 
-def _spelled_out(name: str, value: Any, folder: Path) -> dict[str, Any]:
-    """One entry in its long form: a preset's name stands for a `traffic` section."""
+def _long_form(name: str, value: Any, folder: Path) -> dict[str, Any]:
+    """A top-level entry, in a form that can be merged with those of another source."""
+    if is_null(value):  # of a section, that is a heading whose lines are commented out
+        return {name: {} if name in ("assumptions", "rates") else None}
     if isinstance(value, dict) and name in _SECTION_OF.values():
         for key in value:
             if (section := _SECTION_OF.get(spelled(key), name)) != name:
                 raise InputError(f"{key} belongs under {section}, not {name}.")
-    elif isinstance(value, str):
-        if not value and name in ("assumptions", "rates"):  # a heading whose lines are commented out
-            return {}
+        return {name: {spelled(key): item for key, item in value.items()}}
+    if isinstance(value, str):
         names_preset = name == "workload" and value in PRESETS and not (folder / value).exists()
-        if names_preset or (name == "traffic" and spelled(value) not in NULLS):
+        if names_preset or name == "traffic":
             return {"traffic": {"preset": value}}
+    if name == "workload" and isinstance(value, str | Path | list | tuple):
+        paths = value if isinstance(value, list | tuple) else [value]
+        return {name: [folder / Path(str(path)).expanduser() for path in paths]}
+    if name in _FILES and isinstance(value, str | Path) and str(value) not in bundled_measurements():
+        return {name: folder / Path(value).expanduser()}
     return {name: value}
 
 
@@ -171,15 +136,16 @@ def _path_of(key: str) -> list[str]:
     first, _, rest = key.partition(".")
     first = spelled(first)
     if first not in PARAMETER_NAMES:
-        raise unknown_parameter(key, first, PARAMETER_NAMES)
+        raise InputError(f"Unknown parameter {key!r}. {suggest(first, PARAMETER_NAMES)}")
     if first not in Params.model_fields:
         return _path_of(f"{_SECTION_OF[first]}.{key}")
     if not rest:
         return [first]
     if first == "rates":
         model, _, rate = rest.rpartition(".")
-        return [first, model, rate] if spelled(rate) in RateOverride.model_fields else [first, rest]
-    return [first, *rest.split(".", 2 if rest.startswith("class_") else 1)]
+        return [first, model, rate] if RateOverride.has_field(spelled(rate)) else [first, rest]
+    name, *keys = rest.split(".", 2 if spelled(rest).startswith("class_") else 1)
+    return [first, spelled(name), *keys]
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

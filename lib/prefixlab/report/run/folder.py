@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 
 from prefixlab.base.errors import InputError
 from prefixlab.records.saved import open_record, save_record
+from prefixlab.report.results import RESULTS
 
 REPORT = "report.html"
 PARAMS = "params.yaml"
-RESULTS = "results.json"
 MANIFEST = "run.json"  # lists the run's own files: no other file is ever moved or deleted
 DRAFT, REPLACED, LOCK = ".partial", ".replaced", ".lock"
 

@@ -1,1 +1,1 @@
-"""The computed parts of each chapter: functions from a Study to the Html that its notebook displays."""
+"""The computed parts of each chapter: functions from a Study to the HTML that its notebook displays."""

@@ -4,30 +4,41 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Any
 
-import pandas as pd
-
-from prefixlab.base.units import compact, duration, listing, number, percent, plural, usd, usd_range, when
+from prefixlab.base.tables import as_rows
+from prefixlab.base.units import compact, duration, listing, number, percent, plural, usd, when
+from prefixlab.display import macros
 from prefixlab.economics.decision.assumptions import SELF_HOSTED
+from prefixlab.economics.decision.ledger import Obstacle
+from prefixlab.economics.decision.verdict import Advice
 from prefixlab.economics.misses.diagnosis import FIXES
-from prefixlab.report.blocks import Html, bullets, captioned, grid, join, plain, rows_of, say
+from prefixlab.economics.serving.arrivals import no_reuse_note
+from prefixlab.records.prefix_tree import TreeOrigin
+from prefixlab.report.blocks import (
+    Html,
+    captioned,
+    say,
+)
 from prefixlab.report.sections.providers import policy_advice
 from prefixlab.report.study import Study
-from prefixlab.workload.inferred import has_inferred_tree
+from prefixlab.workload.prompts.causes import Cause
 
 STALE_AFTER_DAYS = 90
 MOST_ITEMS = 3  # in each list: the chapters have the rest
+OBSTACLES = {Obstacle.LATENCY: "misses the latency targets", Obstacle.NO_POOL: "if a pool existed"}
+
+_first_screen = macros("report")
 
 
 def recommendation(study: Study) -> Html:
     verdict, served = study.decision.verdict, study.serving_measurement
     source = "generated" if study.traffic else f"from {study.workload.name}"
-    byline = say(
-        f"{plural(study.workload.request_count, 'request')} {source} · prices as of {study.prices.as_of} ·",
-        f"open model: {served.model.name} on {served.device.name}",
+    byline = (
+        f"{plural(study.workload.request_count, 'request')} {source} · prices as of {study.prices.as_of} · "
+        f"open model: {served.model.name} on {served.device.name}"
     )
-    box = say(lead=verdict.headline, evidence="modelled") + bullets(verdict.reasons[:MOST_ITEMS])
-    warnings = join(say(warning).inside("div", "warning") for warning in _warnings(study))
-    return byline.inside("div", "byline") + box.inside("div", "verdict") + warnings
+    return Html(
+        _first_screen.verdict(byline, verdict.headline, verdict.reasons[:MOST_ITEMS], _warnings(study))
+    )
 
 
 def scale(study: Study) -> Html:
@@ -63,36 +74,16 @@ def options(study: Study) -> Html:
         if rated
         else "Quality is unknown, so repairs are left out."
     )
-    amounts = {"serving_usd": "Serving", "repair_usd": "Repairs"} if rated else {}
-    headings = [("Option", ""), ("Model and terms", "")]
-    headings += [(heading, "number detail") for heading in amounts.values()]
-    headings += [("A month", "number"), ("Range", "number detail"), ("", "bar")]
-
-    rows = []
-    for row in rows_of(table):
-        chosen = when(
-            decision.verdict.outcome == "winner" and row.option == decision.verdict.option, "chosen"
-        )
-        width = row.compared_usd / (table["compared_usd"].max() or 1)
-        rows.append(
-            plain(row.option).inside("td", chosen)
-            + plain(_terms(row, study)).inside("td", "aside")
-            + join(plain(usd(getattr(row, name))).inside("td", "number detail aside") for name in amounts)
-            + plain(usd(row.compared_usd)).inside("strong").inside("td", "number")
-            + plain(usd_range(row.low_usd, row.high_usd)).inside("td", "number detail aside")
-            + Html(f'<span style="width: {width:.1%}"></span>').inside("td", f"bar {chosen}")
-        )
-    header = join(plain(heading).inside("th", css_class) for heading, css_class in headings)
-    return captioned(grid(header, rows, "options"), table, "options", caption, "modelled")
+    rows = [row | {"terms": _terms(row, study)} for row in as_rows(table)]
+    winner = decision.verdict.option if decision.verdict.advice == Advice.WINNER else None
+    return captioned(Html(_first_screen.options(rows, rated, winner)), table, "options", caption, "modelled")
 
 
 def what_next(study: Study) -> Html:
     changes = study.decision.verdict.would_change[:MOST_ITEMS] or ["No single assumption, within its range."]
     fixes = list(_fixes(study))[:MOST_ITEMS]
     columns = {"What would change the answer": changes, "What to fix first": fixes}
-    return join(
-        (plain(heading).inside("h3") + bullets(items)).inside("div") for heading, items in columns.items()
-    ).inside("div", "columns")
+    return Html(_first_screen.columns(columns))
 
 
 def stale_prices(study: Study) -> dict[str, date]:
@@ -119,39 +110,38 @@ def _warnings(study: Study) -> Iterator[str]:
         gaps.append(f"no output length for {percent(share)} of its requests ({assumed})")
     if gaps:
         yield f"The log has {listing(gaps)}. Every cost rests on that."
-    if study.workload.tree is None and not has_inferred_tree(study.replayed):
-        yield study.replayed.notes[-1]  # that nothing shows a shared prefix
+    if study.replayed.tree_origin == TreeOrigin.UNKNOWN:
+        yield no_reuse_note(study.workload)
 
 
-def _terms(row: Any, study: Study) -> str:
-    if row.kind == "hybrid":
-        terms = [row.policy, "by assumed task classes" if study.traffic else "the rest on the API"]
-    elif row.model == SELF_HOSTED:
-        gpus = f"{percent(row.gpus)} of a GPU" if row.gpus < 1 else plural(row.gpus, "GPU")
+def _terms(row: dict[str, Any], study: Study) -> str:
+    if row["kind"] == "hybrid":
+        terms = [row["policy"], "by assumed task classes" if study.traffic else "the rest on the API"]
+    elif row["model"] == SELF_HOSTED:
+        gpus = f"{percent(row['gpus'])} of a GPU" if row["gpus"] < 1 else plural(row["gpus"], "GPU")
         provider = f"at {(study.assumptions.open_model_api or '').partition(':')[0]}"
         too_long_share = study.decision.evidence.too_long_share
-        terms = ["open model", gpus] if row.gpus else [provider, row.policy]
+        terms = ["open model", gpus] if row["gpus"] else [provider, row["policy"]]
         terms.append(when(too_long_share, f"{percent(too_long_share)} too long for it"))
     else:
-        terms = ["frontier", when(row.kind == "api cached", row.policy)]
-    if not row.eligible:
-        terms.append("misses the latency targets" if "latency" in row.remark else "if a pool existed")
-    return ", ".join(filter(None, terms))
+        terms = ["frontier", when(row["kind"] == "api cached", row["policy"])]
+    return ", ".join(filter(None, [*terms, OBSTACLES.get(row["obstacle"])]))
 
 
 def _fixes(study: Study) -> Iterator[str]:
     """The prompts' own faults, the most expensive first, and then the cache's settings."""
     if study.diagnosis:
-        faults = study.diagnosis.fixes.query("cause != 'expired'")  # the choice of policy settles expiry
-        for row in rows_of(faults):
-            lost = f"{compact(row.lost_tokens)} tokens in the log"
-            if pd.notna(row.lost_usd):
-                lost = f"{usd(row.lost_usd * study.decision.scaling.factor)} a month"
-            yield f"{row.fix} The miss costs {lost}{when(row.path, f', in the field {row.path}')}."
-        if faults.empty:
+        # The choice of policy settles expiry.
+        faults = [fix for fix in as_rows(study.diagnosis.fixes) if fix["cause"] != Cause.EXPIRED]
+        for fix in faults:
+            lost = f"{compact(fix['lost_tokens'])} tokens in the log"
+            if fix["lost_usd"] is not None:
+                lost = f"{usd(fix['lost_usd'] * study.decision.scaling.factor)} a month"
+            yield f"{fix['fix']} The miss costs {lost}{when(fix['path'], ', in the field ' + fix['path'])}."
+        if not faults:
             yield "Nothing in the prompts: they have no avoidable miss."
     elif study.traffic and study.traffic.starts_with_clock:
-        yield f"Every prompt starts with a clock, so none can hit. {FIXES['volatile_timestamp']}"
+        yield f"Every prompt starts with a clock, so none can hit. {FIXES[Cause.VOLATILE_TIMESTAMP]}"
     yield " ".join(policy_advice(study, study.reference_api))
     if not study.diagnosis:
         yield "To find what breaks the prefixes of real prompts, run this report on their request bodies."

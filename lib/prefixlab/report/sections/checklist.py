@@ -5,8 +5,10 @@ from typing import Literal
 import pandas as pd
 
 from prefixlab.base.units import listing, number, percent, plural
-from prefixlab.economics.serving.server import OUR_ENGINE
-from prefixlab.report.blocks import Html, captioned, grid, join, mark, plain, say
+from prefixlab.measure.audit_results import Audit, Isolation
+from prefixlab.measure.trial_results import Trials
+from prefixlab.records.prefix_tree import TreeOrigin
+from prefixlab.report.blocks import Columns, Html, label, say, table
 from prefixlab.report.sections.answer import STALE_AFTER_DAYS, stale_prices
 from prefixlab.report.study import Study
 
@@ -34,19 +36,16 @@ def checklist(study: Study) -> Html:
         [(name, *item) for name, item in items.items()], columns=["item", "status", "evidence"]
     )
     counts = data["status"].value_counts()
-    header = join(plain(heading).inside("th") for heading in ("Item", "Status", "In this run"))
-    rows = [
-        plain(name).inside("td") + mark(status).inside("td") + plain(evidence).inside("td")
-        for name, (status, evidence) in items.items()
-    ]
     tally = listing(f"{counts.get(status, 0)} {status}" for status in ("shown", "assumed", "missing"))
-    return say(lead=f"Of {len(items)} items, this run has {tally}.") + captioned(
-        grid(header, rows), data, "checklist", "Settle what is missing before money is committed."
+    columns: Columns = {"item": "Item", "status": ("Status", label), "evidence": "In this run"}
+    caption = "Settle what is missing before money is committed."
+    return say(lead=f"Of {len(items)} items, this run has {tally}.") + table(
+        data, columns, "checklist", caption
     )
 
 
 def _traffic(study: Study) -> Item:
-    if study.workload.format == "preset":
+    if study.workload.tree_origin == TreeOrigin.GENERATED:
         return "assumed", f"Generated from the {study.workload.name} preset."
     if study.workload.format == "trials":
         return "assumed", "The requests of the trials, which miss on purpose."
@@ -88,6 +87,8 @@ def _server(study: Study) -> Item:
     evidence = study.decision.evidence
     if not evidence.latency_verdict:
         return "missing", "Most requests lie outside what was measured."
+    if study.serving_measurement.estimate:
+        return "assumed", f"Not measured: {evidence.measurement}."
     if study.serving_measurement.model.random_weights:
         return "assumed", f"A stand-in, with random weights: {evidence.measurement}."
     return "shown", f"{evidence.measurement}."
@@ -104,20 +105,22 @@ def _trials(study: Study) -> Item:
     if study.trials is None or not study.trials.complete:
         return "missing", "Not run." if study.trials is None else "Interrupted."
     ran = plural(study.trials.rows["trial"].nunique(), "trial")
-    return _on(study.trials.target, f"{ran} ran")
+    return _on(study.trials, f"{ran} ran")
 
 
 def _isolation(study: Study) -> Item:
-    if study.audit is None or study.audit.verdict == "inconclusive":
+    if study.audit is None or study.audit.verdict == Isolation.INCONCLUSIVE:
         return "missing", "Not audited." if study.audit is None else "The audit was inconclusive."
-    found = "Tenants share the cache" if study.audit.verdict == "shared" else "No sharing was detected"
-    return _on(study.audit.target, found)
+    found = (
+        "Tenants share the cache" if study.audit.verdict == Isolation.SHARED else "No sharing was detected"
+    )
+    return _on(study.audit, found)
 
 
-def _on(target: str, finding: str) -> Item:
-    if target == OUR_ENGINE:
+def _on(run: Trials | Audit, finding: str) -> Item:
+    if run.in_process:
         return "assumed", f"{finding} on prefixlab's own engine, which is not what you would deploy."
-    return "shown", f"{finding} on {target}. That speaks for no other cache."
+    return "shown", f"{finding} on {run.target}. That speaks for no other cache."
 
 
 def _sensitivity(study: Study) -> Item:

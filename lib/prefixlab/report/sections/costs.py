@@ -2,9 +2,20 @@
 
 import math
 
-from prefixlab.base import units
+from prefixlab.base.tables import as_rows
 from prefixlab.base.units import compact, listing, number, or_never, percent, plural, usd
-from prefixlab.report.blocks import Html, bullets, figure, missing, notes, plain, rows_of, say, table
+from prefixlab.report.blocks import (
+    Columns,
+    Html,
+    bullets,
+    figure,
+    heading,
+    missing,
+    notes,
+    parts,
+    say,
+    table,
+)
 from prefixlab.report.figures import decision as figures
 from prefixlab.report.sections.hosting import NOTHING_FITS
 from prefixlab.report.study import Study
@@ -18,14 +29,14 @@ def views(study: Study) -> Html:
     if options["total_usd"].isna().any():
         drawn = options.assign(repair_usd=math.nan)  # a part that only some options have would mislead
         caption += " Quality is unknown, so repairs are left out."
-    columns = {
-        "option": ("Option", units.text),
+    columns: Columns = {
+        "option": "Option",
         "usd_per_mtok": ("Per million tokens", usd),
         "usd_per_task": ("Per task", usd),
         "success_rate": ("Success rate", percent),
         "usd_per_successful_task": ("Per successful task", usd),
-        "serving_usd": ("A month, before repairs", usd),
-        "total_usd": ("A month, in all", usd),
+        "serving_usd": "A month, before repairs",
+        "total_usd": "A month, in all",
     }
     size = plural(scaling.requests_per_month / scaling.tasks_per_month, "request")
     meaning = (
@@ -35,7 +46,7 @@ def views(study: Study) -> Html:
         bullets(decision.verdict.reasons)
         + figure(figures.monthly_costs(drawn), drawn, "monthly-costs", caption, "modelled")
         + table(options, columns, "cost-views", meaning, "modelled")
-        + notes(f"{row.option}: {row.remark}" for row in rows_of(options) if row.remark)
+        + notes(f"{row['option']}: {row['remark']}" for row in as_rows(options) if row["remark"])
     )
 
 
@@ -50,10 +61,10 @@ def quality(study: Study) -> Html:
         evidence="assumed",
     )
     if len(decision.flips):
-        columns = {
-            "option": ("The open model", units.text),
-            "api": ("Against", units.text),
-            "saving_usd": ("Saves a month, before repairs", usd),
+        columns: Columns = {
+            "option": "The open model",
+            "api": "Against",
+            "saving_usd": "Saves a month, before repairs",
             "api_success_rate": ("That API's success rate", percent),
             "flip_success_rate": ("Rate needed to match it", _needed_rate),
         }
@@ -74,8 +85,8 @@ def break_evens(study: Study) -> Html:
     if decision.break_evens.empty:
         return NOTHING_FITS
 
-    columns = {
-        "api": ("Dedicated GPUs undercut", units.text),
+    columns: Columns = {
+        "api": "Dedicated GPUs undercut",
         "utilisation": ("From utilisation", or_never(percent)),
         "requests_per_month": ("From requests a month", or_never(compact)),
         "users": ("From users", or_never(number)),
@@ -93,10 +104,9 @@ def break_evens(study: Study) -> Html:
 def maps(study: Study) -> Html:
     decision, result = study.decision, Html()
     caption = "The cheapest per token, if both sides had the same hit rate and the API cached every miss."
-    for index, api in enumerate(dict.fromkeys(decision.cheapest_map.get("api", [])), start=1):
-        grid = decision.cheapest_map[decision.cheapest_map["api"] == api]
+    for index, (api, grid) in enumerate(decision.cheapest_map.groupby("api", sort=False), start=1):
         drawing = figures.cheapest_map(grid, decision.hit_rate, decision.utilisation)
-        result += plain(f"Dedicated GPUs against {api}").inside("h3")
+        result += heading(f"Dedicated GPUs against {api}")
         result += figure(drawing, grid, f"cheapest-map-{index}", caption, "modelled")
     return result
 
@@ -106,7 +116,10 @@ def tornado(study: Study) -> Html:
     if pair is None or swings.empty:
         return Html()
     gap_usd, flipping = swings["gap_base_usd"].iloc[0], list(swings.loc[swings["flips"], "label"])
-    labels = [f"{wrapped(row.label, 40)}\n{number(row.low)} to {number(row.high)}" for row in rows_of(swings)]
+    labels = [
+        f"{wrapped(row['label'], 40)}\n{number(row['low'])} to {number(row['high'])}"
+        for row in as_rows(swings)
+    ]
     caption = f"{pair[0]} minus {pair[1]}, as each assumption alone moves over its range."
     return say(
         f"Each of these alone can reverse that: {listing(flipping)}."
@@ -134,7 +147,7 @@ def case_study() -> Html:
         "of its own.",
         lead="Its limits.",
     )
-    return (findings + limits).inside("aside")
+    return Html(parts.aside((findings + limits).html))
 
 
 def _needed_rate(rate: float) -> str:

@@ -2,17 +2,16 @@
 
 import pandas as pd
 
-from prefixlab.base import units
-from prefixlab.base.units import compact, duration, ms, number, or_dash, percent, plural, usd, when
-from prefixlab.report.blocks import Html, missing, notes, say, table
+from prefixlab.base.units import compact, duration, number, or_dash, percent, plural, usd, when
+from prefixlab.report.blocks import Columns, Html, missing, notes, say, table
 from prefixlab.report.sections.mechanism import described
 from prefixlab.report.study import Study
 
 LATENCIES = {
-    "ttft_p50_ms": ("First token p50", ms),
-    "ttft_p95_ms": ("First token p95", ms),
-    "e2e_p50_ms": ("Total p50", ms),
-    "e2e_p95_ms": ("Total p95", ms),
+    "ttft_p50_ms": "First token p50",
+    "ttft_p95_ms": "First token p95",
+    "e2e_p50_ms": "Total p50",
+    "e2e_p95_ms": "Total p95",
 }
 NOTHING_FITS = missing(
     "No request fits on the measured server, so own GPUs are not an option.",
@@ -28,7 +27,7 @@ def basis(study: Study) -> Html:
         "The CPU times of the mechanism chapter play no part in it." if on_cpu else "",
         "For another model or GPU, measure its server with prefixlab measure --endpoint.",
         lead=f"Self-hosting is priced on {described(served)}.",
-        evidence="measured",
+        evidence=served.evidence,
     ) + say(
         f"One {price.name} costs {usd(price.usd_per_hour)} an hour",
         f"({', '.join(map(str, filter(None, [price.source, price.date])))}),",
@@ -48,13 +47,13 @@ def sizing(study: Study) -> Html:
     lead = f"With the prefix cache, {cached} can meet the targets. Without it, {uncached} can."
     if not decision.evidence.latency_verdict:
         lead = f"No verdict on latency. By extrapolation: {cached} with the cache, {uncached} without."
-    shown = {
+    shown: Columns = {
         "gpus": ("GPUs", lambda gpus: "none suffice" if pd.isna(gpus) else number(gpus)),
         **(LATENCIES if decision.evidence.latency_verdict else {}),
         "hit_rate": ("Input read", percent),
-        "busy_share": ("Time busy", percent),
+        "busy_share": "Time busy",
     }
-    columns = {"cache": ("Cache", units.text), **shown, "users_per_gpu": ("Users a GPU", or_dash(number))}
+    columns: Columns = {"cache": "Cache", **shown, "users_per_gpu": ("Users a GPU", or_dash(number))}
     result = say(
         f"The targets are {duration(assumed.ttft_p95_s)} to the first token and",
         f"{duration(assumed.e2e_p95_s)} for the whole reply, at p95. Over all paid hours, the traffic uses",
@@ -68,7 +67,7 @@ def sizing(study: Study) -> Html:
     result += table(data, columns, "sizing", caption, "modelled")
     if len(decision.routing):
         caption = "The same GPUs behind a router that follows prefixes, and behind one that takes turns."
-        columns = {"routing": ("Router", units.text), **shown}
+        columns = {"routing": "Router", **shown}
         result += table(decision.routing, columns, "routing", caption, "modelled")
     return result
 
@@ -79,12 +78,9 @@ def trust(study: Study) -> Html:
     lead, by_load = "The model's queueing is unchecked on this server.", Html()
     if len(checks):
         wide = checks.pivot_table(index="load", columns="metric", values="error", sort=False).reset_index()
-        columns = {"load": ("Load", units.text)} | {
-            name.removesuffix("_ms"): (heading, lambda error: f"{error:+.1%}".replace("-", "−"))
-            for name, (heading, _) in LATENCIES.items()
-        }
+        errors_by_metric = {name.removesuffix("_ms"): (title, _signed) for name, title in LATENCIES.items()}
         caption = "Predicted against measured latency. A minus means that the prediction was too fast."
-        by_load = table(wide, columns, "load-checks", caption, "measured")
+        by_load = table(wide, {"load": "Load", **errors_by_metric}, "load-checks", caption, "measured")
         lead = (
             f"On {plural(len(wide), 'measured load')} that it was not fitted to, the model is off by "
             f"{percent(errors.median())} at the median and {percent(errors.max())} at worst."
@@ -116,15 +112,19 @@ def headroom(study: Study) -> Html:
             f"prefixlab measure --model {study.serving_measurement.model.name} --out engine.json\n"
             "prefixlab report RUN/params.yaml --measurement engine.json",
         )
-    columns = {
-        "engine": ("Engine", units.text),
-        "model": ("Model", units.text),
-        "device": ("Device", units.text),
-        "served_share": ("Requests that fit", percent),
-        "users_per_gpu": ("Users a GPU", number),
+    columns: Columns = {
+        "engine": "Engine",
+        "model": "Model",
+        "device": "Device",
+        "served_share": "Requests that fit",
+        "users_per_gpu": "Users a GPU",
     }
     caption = "Within the same latency targets. Compare the rows only if their model and device are the same."
     return table(data, columns, "headroom", caption, "modelled")
+
+
+def _signed(error: float) -> str:
+    return f"{error:+.1%}".replace("-", "−")
 
 
 def caveats(study: Study) -> Html:

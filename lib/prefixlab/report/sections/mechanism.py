@@ -6,7 +6,7 @@ import pandas as pd
 from prefixlab.base.units import ms, number, percent, plural, times, when
 from prefixlab.measure import summary
 from prefixlab.records.measurement import Measurement
-from prefixlab.report.blocks import Html, figure, missing, notes, say, table
+from prefixlab.report.blocks import Columns, Html, figure, missing, notes, say, table
 from prefixlab.report.figures import timing
 from prefixlab.report.study import Study
 
@@ -28,7 +28,7 @@ def setting(study: Study) -> Html:
         when(measurement.device.gpus == 0, "That is a CPU, so they show the mechanism and price nothing."),
         when(not measurement.complete, "The sweep was interrupted, so some points have few samples or none."),
         when(served is not measurement, f"Costs rest on {described(served)}."),
-        evidence="measured",
+        evidence=study.measurement.evidence,
     )
 
 
@@ -36,15 +36,15 @@ def first_token(study: Study) -> Html:
     data = study.first_token_times
     near = _nearest(data.dropna(subset="speedup"), study)
     suffix = f"{number(near['suffix_tokens'])}-token suffix"
-    columns = {
-        "prefix_tokens": ("Prefix tokens", number),
-        "cold_p50_ms": ("Cold p50", ms),
-        "cold_p95_ms": ("Cold p95", ms),
-        "warm_p50_ms": ("Warm p50", ms),
-        "warm_p95_ms": ("Warm p95", ms),
-        "speedup": ("Gain", times),
+    columns: Columns = {
+        "prefix_tokens": "Prefix tokens",
+        "cold_p50_ms": "Cold p50",
+        "cold_p95_ms": "Cold p95",
+        "warm_p50_ms": "Warm p50",
+        "warm_p95_ms": "Warm p95",
+        "speedup": "Gain",
         "cold_samples": ("Cold samples", lambda count: number(count) if count else "interpolated"),
-        "warm_samples": ("Warm samples", number),
+        "warm_samples": "Warm samples",
     }
     has_spread = (data["warm_samples"] > 1).any()
     if not has_spread:  # the 95th percentile of one number is that number
@@ -62,10 +62,12 @@ def first_token(study: Study) -> Html:
             f"{ms(near['cold_p50_ms'])} cold and {ms(near['warm_p50_ms'])} warm.",
             _memory(near),
             lead=f"A hit brings the first token {times(near['speedup'])} sooner.",
-            evidence="measured",
+            evidence=study.measurement.evidence,
         )
-        + figure(timing.cold_against_warm(data), data, "cold-against-warm", caption, "measured")
-        + table(data, columns, "cold-against-warm", "The same times.", "measured")
+        + figure(
+            timing.cold_against_warm(data), data, "cold-against-warm", caption, study.measurement.evidence
+        )
+        + table(data, columns, "cold-against-warm", "The same times.", study.measurement.evidence)
     )
 
 
@@ -114,13 +116,13 @@ def fidelity(study: Study) -> Html:
             "prefixlab measure --out measurement.json",
         )
     return say(
-        f"Cached logits differ from the unmodified model's by {found['rms_logit_error']:.2g} (RMS).",
-        f"That model differs from itself by {found['rounding_rms_error']:.2g} when its sums run in another",
-        f"order, and by {found['wrong_prefix_rms_error']:.2g} when it is given the wrong prefix.",
-        f"The top token agrees at {percent(found['top_token_agreement'])} of",
-        f"{plural(float(found['positions']), 'position')}.",
-        lead="Only by rounding." if found["verdict"] == "rounding" else "Yes. Do not trust these times.",
-        evidence="measured",
+        f"Cached logits differ from the unmodified model's by {found.rms_logit_error:.2g} (RMS).",
+        f"That model differs from itself by {found.rounding_rms_error:.2g} when its sums run in another",
+        f"order, and by {found.wrong_prefix_rms_error:.2g} when it is given the wrong prefix.",
+        f"The top token agrees at {percent(found.top_token_agreement)} of",
+        f"{plural(found.positions, 'position')}.",
+        lead="Only by rounding." if found.verdict == "rounding" else "Yes. Do not trust these times.",
+        evidence=study.measurement.evidence,
     )
 
 

@@ -5,11 +5,9 @@ from importlib.metadata import version
 
 import pandas as pd
 
-from prefixlab.base import units
 from prefixlab.economics.decision.assumptions import Assumptions
-from prefixlab.report.blocks import Html, bullets, download, plain, say, table
-from prefixlab.report.results import results_json
-from prefixlab.report.run.folder import RESULTS
+from prefixlab.report.blocks import Columns, Html, bullets, download, say, table
+from prefixlab.report.results import RESULTS, results_json
 from prefixlab.report.sections.mechanism import described
 from prefixlab.report.study import Study
 
@@ -25,7 +23,7 @@ def measurements(study: Study) -> Html:
     for measurement in dict.fromkeys([study.measurement, study.serving_measurement]):
         versions = ", ".join(f"{name} {number}" for name, number in measurement.versions.items())
         details = (measurement.method, f"Versions: {versions}." if versions else "")
-        result += say(*details, lead=f"{described(measurement)}.", evidence="measured")
+        result += say(*details, lead=f"{described(measurement)}.", evidence=measurement.evidence)
     return result
 
 
@@ -37,24 +35,24 @@ def assumptions(study: Study) -> Html:
         if value not in (None, {})
     ]
     data = pd.DataFrame(rows, columns=["parameter", "value", "meaning"])
-    columns = {name: (name.capitalize(), units.text) for name in data.columns}
+    columns = {name: name.capitalize() for name in data.columns}
     return table(data, columns, "assumptions", "Change one with --set NAME=VALUE.", "assumed")
 
 
 def inputs(study: Study) -> Html:
     rows = [(role.replace("_", " "), origin.name, origin.sha256) for role, origin in study.origins.items()]
     data = pd.DataFrame(rows, columns=["input", "name", "sha256"])
-    columns = {
-        "input": ("Input", units.text),
-        "name": ("Name", units.text),
+    columns: Columns = {
+        "input": "Input",
+        "name": "Name",
         "sha256": ("SHA-256 begins", lambda digest: digest[:16]),
     }
     versions = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
-    results = plain("Every result, for programs: ") + download(RESULTS, results_json(study), RESULTS)
+    results = download(RESULTS, results_json(study), RESULTS, lead_in="Every result, for programs: ")
     return (
         table(data, columns, "inputs", "The files that this run started from.")
         + say(f"Written with Python {platform.python_version()} on {platform.system()}: {versions}.")
-        + results.inside("p")
+        + results
     )
 
 

@@ -8,8 +8,19 @@ from prefixlab.base import units
 from prefixlab.base.units import duration, number, or_never, percent, times, usd
 from prefixlab.economics.break_even import break_even_table
 from prefixlab.economics.decision.sentences import long_ttl
-from prefixlab.economics.policies.compare import LEVEL, NO_CACHE
-from prefixlab.report.blocks import Html, bullets, figure, notes, plain, say, table
+from prefixlab.economics.decision.verdict import judge_long_ttl
+from prefixlab.economics.policies import PolicyName
+from prefixlab.economics.policies.compare import LEVEL
+from prefixlab.report.blocks import (
+    Columns,
+    Html,
+    bullets,
+    figure,
+    heading,
+    notes,
+    say,
+    table,
+)
 from prefixlab.report.figures.bars import stacked_bars
 from prefixlab.report.study import Study
 from prefixlab.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY
@@ -22,14 +33,13 @@ BILL_PARTS = {
     "upkeep_usd": ("keeping warm", PURPLE),
     "output_usd": ("output", GREY),
 }
-AUTOMATIC = "automatic breakpoint"
 
 
 def policy_advice(study: Study, api: str) -> Iterator[str]:
     """The policy that the options are priced with, and what the others would change."""
-    title, comparison = study.api_title(api), study.decision.comparisons[api]
+    title, comparison = study.assumptions.api_title(api), study.decision.comparisons[api]
     costs, policy, cheapest = comparison.costs, study.decision.policies[api], comparison.cheapest
-    if policy == NO_CACHE:
+    if policy == PolicyName.NO_CACHE:
         yield f"{title}: leave the cache off, since no policy saves enough to be worth it."
         return
     yield f"{title}: use {policy} ({comparison.replays[policy].detail})."
@@ -38,21 +48,22 @@ def policy_advice(study: Study, api: str) -> Iterator[str]:
     elif costs[cheapest] < (1 - LEVEL) * costs[policy]:
         saving = percent(1 - costs[cheapest] / costs[policy])
         yield f"With {cheapest} the bill is {saving} lower, too little to pay for building it."
-    if AUTOMATIC in costs and costs[AUTOMATIC] > 1.1 * costs[policy]:
-        ratio = times(costs[AUTOMATIC] / costs[policy])
+    if PolicyName.AUTOMATIC in costs and costs[PolicyName.AUTOMATIC] > 1.1 * costs[policy]:
+        ratio = times(costs[PolicyName.AUTOMATIC] / costs[policy])
         yield f"With one breakpoint at the end of each prompt, the bill is {ratio} as high."
 
 
 def _advice_with_ttl(study: Study, api: str) -> str:
-    ttl = long_ttl(study.decision.comparisons[api], study.decision.policies[api])
-    return " ".join([*policy_advice(study, api), ttl]).strip()
+    comparison = study.decision.comparisons[api]
+    finding = judge_long_ttl(comparison, study.decision.policies[api])
+    return " ".join([*policy_advice(study, api), *([long_ttl(comparison, finding)] if finding else [])])
 
 
 def bills(study: Study) -> Html:
     data, decision = study.bills, study.decision
-    best = {(study.api_title(api), each.best) for api, each in decision.comparisons.items()}
+    best = {(study.assumptions.api_title(api), each.best) for api, each in decision.comparisons.items()}
     is_best = pd.Series([pair in best for pair in zip(data["api"], data["policy"], strict=True)])
-    drawn = data[is_best | (data["policy"] == NO_CACHE)]
+    drawn = data[is_best | (data["policy"] == PolicyName.NO_CACHE)]
     drawing = stacked_bars(drawn, drawn["api"] + ": " + drawn["policy"], BILL_PARTS, "Bill a month", usd)
     caption = "Each API without a cache and with its best policy, at list prices."
     if decision.evidence.too_long_share and study.assumptions.open_model_api:
@@ -71,13 +82,13 @@ def policies(study: Study) -> Html:
         "" if usd(low) == usd(high) else f"{usd(low)}–{usd(high)}"
         for low, high in zip(data["low_usd"], data["high_usd"], strict=True)
     ]
-    columns = {
-        "api": ("API", units.text),
-        "policy": ("Policy", units.text),
-        "cost_usd": ("A month", usd),
+    columns: Columns = {
+        "api": "API",
+        "policy": "Policy",
+        "cost_usd": "A month",
         "range": ("Range", str),
-        "saved_share": ("Saved", percent),
-        "detail": ("Lifetime and breakpoints", units.text),
+        "saved_share": "Saved",
+        "detail": "Lifetime and breakpoints",
     }
     caption = "Every policy on offer. A range spans the rules that the provider does not state."
     assumed = (note for each in study.decision.comparisons.values() for note in each.notes)
@@ -91,18 +102,18 @@ def as_billed(study: Study) -> Html:
     if not study.usage or not study.usage.totals["cost_usd"] or not study.usage.totals["no_cache_usd"]:
         return Html()
     billed, uncached = study.usage.totals["cost_usd"], study.usage.totals["no_cache_usd"]
-    columns = {
-        "model": ("Model", units.text),
-        "requests": ("Requests", number),
+    columns: Columns = {
+        "model": "Model",
+        "requests": "Requests",
         "cache_read_tokens": ("Read", units.compact),
         "cache_write_tokens": ("Written", units.compact),
         "output_tokens": ("Output", units.compact),
-        "cost_usd": ("Billed", usd),
-        "no_cache_usd": ("Without a cache", usd),
+        "cost_usd": "Billed",
+        "no_cache_usd": "Without a cache",
     }
     caption = "The log itself, not a month: reported tokens at the list prices of each request's day."
     return (
-        plain("What the log was billed").inside("h3")
+        heading("What the log was billed")
         + say(
             f"Scaled like the bills above, that is {usd(billed * study.decision.scaling.factor)} a month.",
             lead=f"The logged requests cost {usd(billed)}, against {usd(uncached)} without a cache.",
@@ -113,11 +124,11 @@ def as_billed(study: Study) -> Html:
 
 
 def break_even(study: Study) -> Html:
-    columns = {
-        "model": ("Model", units.text),
+    columns: Columns = {
+        "model": "Model",
         "ttl_s": ("Lifetime", lambda seconds: "no limit" if pd.isna(seconds) else duration(seconds)),
-        "write_multiple": ("Write W/U", number),
-        "read_multiple": ("Read R/U", number),
+        "write_multiple": "Write W/U",
+        "read_multiple": "Read R/U",
         "break_even_uses": ("Break-even N", or_never(number)),
         "first_saving_use": ("Saves from use", lambda use: "never" if pd.isna(use) else number(use)),
     }
@@ -127,14 +138,14 @@ def break_even(study: Study) -> Html:
 
 def rates(study: Study) -> Html:
     data = study.prices.table()
-    columns = {
-        "model": ("Model", units.text),
-        "input": ("Input", number),
-        "cache_write": ("Write", number),
-        "cache_read": ("Read", number),
-        "output": ("Output", number),
-        "minimum_tokens": ("Shortest prefix", number),
-        "source": ("Source", units.text),
+    columns: Columns = {
+        "model": "Model",
+        "input": "Input",
+        "cache_write": "Write",
+        "cache_read": "Read",
+        "output": "Output",
+        "minimum_tokens": "Shortest prefix",
+        "source": "Source",
     }
     caption = f"USD per million tokens on {study.prices.as_of}, before size tiers and peak hours."
     return table(data, columns, "rates", caption, "quoted") + notes(

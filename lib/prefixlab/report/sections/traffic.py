@@ -5,7 +5,17 @@ import pandas as pd
 
 from prefixlab.base import units
 from prefixlab.base.units import compact, duration, number, or_dash, percent, plural, usd, when
-from prefixlab.report.blocks import Evidence, Html, figure, missing, notes, say, table
+from prefixlab.records.prefix_tree import TreeOrigin
+from prefixlab.report.blocks import (
+    Columns,
+    Evidence,
+    Html,
+    figure,
+    missing,
+    notes,
+    say,
+    table,
+)
 from prefixlab.report.figures import traffic as figures
 from prefixlab.report.study import AS_REPORTED, CEILING, Study
 from prefixlab.workload.ideal import short_trace_notes
@@ -17,7 +27,7 @@ def size(study: Study) -> Html:
     requests, traffic = study.workload.requests, study.traffic
     tokens = requests[["input_tokens", "output_tokens"]].astype(float)
     median, total = tokens.median(), tokens.sum(min_count=1)
-    conversations, span_s = requests["conversation"].nunique(), _span_s(study)
+    conversations, span_s = requests["conversation"].nunique(), study.workload.span_s
     source = f"They come from {study.workload.name}, read as {study.workload.format}."
     if traffic:
         source = (
@@ -48,7 +58,7 @@ def lengths(study: Study) -> Html:
 
 
 def arrivals(study: Study) -> Html:
-    if not _span_s(study) > 0 or (study.traffic and study.traffic.arrivals == "even"):
+    if not study.workload.span_s > 0 or (study.traffic and study.traffic.arrivals == "even"):
         return Html()
     times_s = study.workload.requests["time_s"].dropna()
     counts, edges_s = np.histogram(times_s - times_s.min(), TIME_BINS)
@@ -60,8 +70,8 @@ def arrivals(study: Study) -> Html:
 
 def hit_rates(study: Study) -> Html:
     of_input = study.hit_rates.set_index("cache")["reads_per_input_token"]
-    columns = {
-        "cache": ("Cache", units.text),
+    columns: Columns = {
+        "cache": "Cache",
         "hits_per_request": ("Requests with a read", or_dash(percent)),
         "reads_per_eligible_token": ("Read ÷ eligible prefix", or_dash(percent)),
         "reads_per_input_token": ("Read ÷ all input", or_dash(percent)),
@@ -132,21 +142,16 @@ def misses(study: Study) -> Html:
     if len(diagnosis.misses):
         fixes = diagnosis.fixes
         fixes["lost_usd_per_month"] = fixes["lost_usd"] * study.decision.scaling.factor
-        columns = {
-            "cause": ("Cause", units.text),
-            "path": ("Where", units.text),
-            "fix": ("Fix", units.text),
-            "requests": ("Requests", number),
+        columns: Columns = {
+            "cause": "Cause",
+            "path": "Where",
+            "fix": "Fix",
+            "requests": "Requests",
             "lost_usd_per_month": ("Lost a month", usd),
         }
         found += table(fixes, columns, "fixes", "Causes, the most expensive first.", "modelled")
     return reported + found + notes(diagnosis.notes)
 
 
-def _span_s(study: Study) -> float:
-    times_s = study.workload.requests["time_s"]
-    return times_s.max() - times_s.min()
-
-
 def _evidence(study: Study) -> Evidence:
-    return "assumed" if study.workload.format == "preset" else "measured"
+    return "assumed" if study.workload.tree_origin == TreeOrigin.GENERATED else "measured"

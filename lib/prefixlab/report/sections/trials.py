@@ -2,10 +2,20 @@
 
 import pandas as pd
 
-from prefixlab.base import units
-from prefixlab.base.units import ms, number, percent, plural, usd, when
+from prefixlab.base.units import number, percent, plural, when
 from prefixlab.measure.trial_results import Trial
-from prefixlab.report.blocks import Html, bullets, download, figure, missing, notes, say, table, to_csv
+from prefixlab.report.blocks import (
+    Columns,
+    Html,
+    bullets,
+    download,
+    figure,
+    missing,
+    notes,
+    say,
+    table,
+    to_csv,
+)
 from prefixlab.report.figures.timing import distributions
 from prefixlab.report.study import Study
 
@@ -28,14 +38,14 @@ def reuse(study: Study) -> Html:
         "Neither counts nor times showed whether these hit": list(cases["case"][gaps.isna()]),
         "Not run": [trial for trial in Trial if trial not in set(cases["trial"])],
     }
-    columns = {
-        "case": ("Trial", units.text),
-        "requests": ("Requests", number),
-        "expected_hit_share": ("Hits expected", percent),
-        "observed_hit_share": ("Hits observed", percent),
-        "read_share": ("Input read", percent),
-        "ttft_p50_ms": ("First token p50", ms),
-        "ttft_p95_ms": ("First token p95", ms),
+    columns: Columns = {
+        "case": "Trial",
+        "requests": "Requests",
+        "expected_hit_share": "Hits expected",
+        "observed_hit_share": "Hits observed",
+        "read_share": "Input read",
+        "ttft_p50_ms": "First token p50",
+        "ttft_p95_ms": "First token p95",
     }
     summary = say(
         f"The target was {run.model} on {run.target}, on {run.date[:10]}:",
@@ -62,25 +72,25 @@ def by_class(study: Study) -> Html:
     if samples.empty:
         return Html()
     columns = {
-        "trial": ("Trial", units.text),
-        "task_class": ("Class", units.text),
-        "observed_hit_share": ("Hits", percent),
-        "ttft_p50_ms": ("First token p50", ms),
-        "ttft_p95_ms": ("First token p95", ms),
-        "e2e_p50_ms": ("Total p50", ms),
-        "e2e_p95_ms": ("Total p95", ms),
-        "success_share": ("Tasks right", percent),
-    } | ({"cost_usd": ("Cost", usd)} if classes["cost_usd"].any() else {})
+        "trial": "Trial",
+        "task_class": "Class",
+        "observed_hit_share": "Hits",
+        "ttft_p50_ms": "First token p50",
+        "ttft_p95_ms": "First token p95",
+        "e2e_p50_ms": "Total p50",
+        "e2e_p95_ms": "Total p95",
+        "success_share": "Tasks right",
+    } | ({"cost_usd": "Cost"} if classes["cost_usd"].any() else {})
     drawing = distributions(samples, "trial", "ttft_ms", "Time to first token", hue="task_class")
     every_trial = download(
-        "tables/all-trials-by-class.csv", to_csv(classes), "All trials by task class (CSV)"
+        "tables/all-trials-by-class.csv", to_csv(classes), "All trials by task class (CSV)", lead_in=""
     )
     return (
         figure(drawing, samples, "trial-times", "Each request's time to its first token.", "measured")
         + table(
             classes[classes["trial"].isin(basic)], columns, "trials-by-class", "By task class.", "measured"
         )
-        + every_trial.inside("p")
+        + every_trial
     )
 
 
@@ -91,16 +101,16 @@ def isolation(study: Study) -> Html:
             "Run it on prefixlab's engine, or with --endpoint and two of your own keys on your deployment.",
             "prefixlab audit --out audit.json\nprefixlab report RUN/params.yaml --set audit=audit.json",
         )
-    columns = {
-        "group": ("Prefix first sent by", units.text),
-        "samples": ("Samples", number),
-        "p50_ms": ("Median", ms),
-        "miss_p50_ms": ("Median of a miss", ms),
-        "ks_distance": ("Effect size", number),
-        "p_value": ("p-value", "{:.2g}".format),
-        "read_share": ("Input read", percent),
+    columns: Columns = {
+        "group": "Prefix first sent by",
+        "samples": "Samples",
+        "p50_ms": "Median",
+        "miss_p50_ms": "Median of a miss",
+        "ks_distance": "Effect size",
+        "p_value": "p-value",
+        "read_share": "Input read",
     }
-    verdict, _, reasons = audit.conclusion.partition(". ")
+    finding, *reasons = audit.sentences()
     samples = audit.samples[["group", "time_ms"]].dropna().sort_values("group", kind="stable")
     spread = Html()
     if len(samples):
@@ -109,10 +119,10 @@ def isolation(study: Study) -> Html:
     caption = "One-sided Kolmogorov-Smirnov tests against the misses. An effect size of 1 means no overlap."
     return (
         say(
-            reasons,
+            *reasons,
             f"The target was {audit.model} on {audit.target}, on {audit.date[:10]}.",
             when(not audit.complete, _UNFINISHED),
-            lead=f"{verdict}.",
+            lead=finding,
             evidence="measured",
         )
         + spread

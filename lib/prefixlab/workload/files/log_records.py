@@ -23,6 +23,10 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MAX_RECORD_BYTES = 64 * 2**20  # twice the largest request that Anthropic accepts
 MAX_NESTING = 254  # as deep as orjson writes
 
+# What people call these fields when they log them beside a request or a response.
+TIME_KEYS = ("timestamp", "time_s", "time", "ts", "created_at", "start_time")
+CONVERSATION_KEYS = ("conversation", "conversation_id", "session_id")
+
 _CHUNK_BYTES = 2**20
 _EVENT_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")  # of server-sent events
 _BETWEEN_VALUES = re.compile(r"[\s,]*")

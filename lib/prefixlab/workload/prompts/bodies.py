@@ -6,8 +6,10 @@ from typing import Any
 import orjson
 
 from prefixlab.base.errors import InputError
+from prefixlab.base.tokens import BYTES_PER_TOKEN, byte_length
+from prefixlab.base.typed import read_seconds
+from prefixlab.contracts import default_contract
 from prefixlab.workload.prompts.prompt import (
-    BYTES_PER_TOKEN,
     FLAT,
     FRAMING_BYTES,
     MEDIA_TOKENS,
@@ -15,7 +17,6 @@ from prefixlab.workload.prompts.prompt import (
     TOOL_DEFINITION,
     Block,
     Prompt,
-    byte_length,
 )
 
 # The parameters that invalidate a cache, under the first part of the prompt that they invalidate.
@@ -58,7 +59,7 @@ def parse_body(body: dict[str, Any], *, anthropic: bool) -> Prompt:
     if not isinstance(model, str | None):
         raise InputError("model must be a string.")
     # Gateways pass Claude's markers through OpenAI's format.
-    anthropic = anthropic or "claude" in (model or "").lower()
+    anthropic = anthropic or default_contract(model).dialect == "anthropic"
     settings = _ANTHROPIC_SETTINGS if anthropic else _OPENAI_SETTINGS
 
     row = _Row()
@@ -79,7 +80,7 @@ def parse_body(body: dict[str, Any], *, anthropic: bool) -> Prompt:
     if anthropic:
         prompt.automatic_marker = _marker(body)
     else:
-        lifetime = str(_at(body, "prompt_cache_options.ttl") or body.get("prompt_cache_retention") or "")
+        lifetime = _ttl_s(_at(body, "prompt_cache_options.ttl") or body.get("prompt_cache_retention"))
         prompt.markers = {index: own or lifetime for index, own in row.markers.items()}
         if _at(body, "prompt_cache_options.mode") != "explicit":
             prompt.automatic_marker = lifetime
@@ -111,7 +112,7 @@ class _Row:
 
     def __init__(self) -> None:
         self.blocks: list[Block] = []
-        self.markers: dict[int, str] = {}
+        self.markers: dict[int, float] = {}
         self.notes: list[str] = []
         self._run_so_far = "", 0  # its kind, and the number of blocks at its end
 
@@ -179,11 +180,16 @@ class _Row:
             self.markers[len(self.blocks) - 1] = lifetime
 
 
-def _marker(holder: dict[str, Any]) -> str | None:
+def _marker(holder: dict[str, Any]) -> float | None:
     for key in _MARKER_KEYS:
         if holder.get(key):
-            return str(_at(holder, f"{key}.ttl") or "")
+            return _ttl_s(_at(holder, f"{key}.ttl"))
     return None
+
+
+def _ttl_s(asked: Any) -> float:
+    """0 for the provider's default, which is also what OpenAI's "in_memory" means."""
+    return read_seconds(str(asked)) or 0 if asked else 0
 
 
 def _at(value: Any, path: str) -> Any:

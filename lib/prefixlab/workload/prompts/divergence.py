@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from itertools import groupby
 
+from prefixlab.base.tokens import byte_length
+from prefixlab.workload.prompts.causes import Cause
 from prefixlab.workload.prompts.overlap import Overlap, common_suffix_length, measure_overlap
 from prefixlab.workload.prompts.prompt import (
     FLAT,
@@ -12,7 +14,6 @@ from prefixlab.workload.prompts.prompt import (
     TOOL_DEFINITION,
     Block,
     Prompt,
-    byte_length,
     common_prefix_length,
 )
 
@@ -50,7 +51,7 @@ _JSON_KEY = re.compile(r"""(?P<quote>\\?["'])(?P<value>[^"'\\\n]{1,60})(?P=quote
 class Divergence:
     """Sizes are in bytes from the start of the later prompt."""
 
-    cause: str | None  # None: nothing worth keeping follows, as when a new question is asked
+    cause: Cause | None  # None: nothing worth keeping follows, as when a new question is asked
     block: int
     path: str
     char_offset: int | None  # in the text at `path`; None for a parameter or an image
@@ -75,13 +76,13 @@ def find_divergence(earlier: Prompt, prompt: Prompt) -> Divergence | None:
     cause = _local_cause(old.text, new.text, offset) if comparable else None
     overlap = measure_overlap(earlier.blocks[index:], prompt.blocks[index:], cause)
     if old.role == new.role == SETTING:
-        cause = "model_changed" if new.path == "model" else "parameter_changed"
+        cause = Cause.MODEL_CHANGED if new.path == "model" else Cause.PARAMETER_CHANGED
     elif TOOL_DEFINITION in (old.role, new.role):
         cause = _tools_cause(earlier, prompt, cause)
-    elif overlap.reordered and cause != "json_key_order":
-        cause = "document_order"
+    elif overlap.reordered and cause != Cause.JSON_KEY_ORDER:
+        cause = Cause.DOCUMENT_ORDER
     elif cause is None and _rewrites_history(earlier, prompt, index, overlap):
-        cause = "history_rewritten"
+        cause = Cause.HISTORY_REWRITTEN
 
     # A changed word spoils its whole block. A new question after a document spoils nothing: the
     # document only lacks a breakpoint.
@@ -89,11 +90,13 @@ def find_divergence(earlier: Prompt, prompt: Prompt) -> Divergence | None:
     head = byte_length(new.text[:offset])
     spoilt_from = start if cause or new.role in INSTRUCTION_ROLES else start + head
     reusable = start + max(overlap.size, head)
-    if cause == "history_rewritten" and new.role != FLAT:  # the turn that it replaces would have been read
+    if (
+        cause == Cause.HISTORY_REWRITTEN and new.role != FLAT
+    ):  # the turn that it replaces would have been read
         reusable = max(reusable, start + min(old.size, new.size))
     if cause is None and reusable > spoilt_from:
         is_edit = _is_edit(old, new, offset, follows=overlap.size - head)
-        cause = "content_changed" if is_edit else "stable_after_volatile"
+        cause = Cause.CONTENT_CHANGED if is_edit else Cause.STABLE_AFTER_VOLATILE
 
     shown = old if new.role == SETTING != old.role else new  # a part that the later prompt lacks
     around = slice(max(offset - 40, 0), offset + 40)
@@ -112,28 +115,28 @@ def count_answers(blocks: list[Block]) -> int:
     return sum(is_answer for is_answer, _ in groupby(block.role == "assistant" for block in blocks))
 
 
-def _tools_cause(earlier: Prompt, prompt: Prompt, local_cause: str | None) -> str:
+def _tools_cause(earlier: Prompt, prompt: Prompt, local_cause: Cause | None) -> Cause:
     old, new = (
         [sorted(_TOOL_NAME.findall(block.text)) for block in blocks if block.role == TOOL_DEFINITION]
         for blocks in (earlier.blocks, prompt.blocks)
     )
     if old == new:
-        return local_cause or "content_changed"
-    return "tool_order" if sorted(old) == sorted(new) else "content_changed"
+        return local_cause or Cause.CONTENT_CHANGED
+    return Cause.TOOL_ORDER if sorted(old) == sorted(new) else Cause.CONTENT_CHANGED
 
 
-def _local_cause(old: str, new: str, offset: int) -> str | None:
+def _local_cause(old: str, new: str, offset: int) -> Cause | None:
     """What the characters around the difference show by themselves."""
     old_rest, new_rest = (_squeezed(text[offset : offset + 8 * _NEARBY_CHARS]) for text in (old, new))
     if old_rest[:_NEARBY_CHARS] == new_rest[:_NEARBY_CHARS]:
-        return "whitespace"
+        return Cause.WHITESPACE
 
     start = max(offset - _NEARBY_CHARS, 0)
     old_near, new_near = (text[start : offset + _NEARBY_CHARS] for text in (old, new))
     old_key, new_key = (_value_at(_JSON_KEY, text, offset - start) for text in (old_near, new_near))
     keys = {old_key[0], new_key[0]} if old_key and new_key else set()
     if len(keys) == 2 and all(old.count(key) == new.count(key) for key in keys):
-        return "json_key_order"
+        return Cause.JSON_KEY_ORDER
 
     # A date or an id at the head of two different texts is not what sets them apart.
     if all(
@@ -141,9 +144,9 @@ def _local_cause(old: str, new: str, offset: int) -> str | None:
     ):
         return None
     for cause, pattern in (
-        ("volatile_timestamp", _TIMESTAMP),
-        ("volatile_id", _IDENTIFIER),
-        ("volatile_id", _LABELLED),
+        (Cause.VOLATILE_TIMESTAMP, _TIMESTAMP),
+        (Cause.VOLATILE_ID, _IDENTIFIER),
+        (Cause.VOLATILE_ID, _LABELLED),
     ):
         old_value, new_value = (_value_at(pattern, text, offset - start) for text in (old_near, new_near))
         if old_value and new_value and old_near[old_value.end() :][:4] == new_near[new_value.end() :][:4]:

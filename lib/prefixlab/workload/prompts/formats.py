@@ -8,10 +8,12 @@ from typing import Any
 import orjson
 
 from prefixlab.base.errors import InputError
-from prefixlab.workload.files.log_records import LogRecord
+from prefixlab.base.tokens import estimate_tokens, tokens_in_bytes
+from prefixlab.contracts import default_contract
+from prefixlab.workload.files.log_records import CONVERSATION_KEYS, TIME_KEYS, LogRecord
 from prefixlab.workload.files.times import to_seconds
 from prefixlab.workload.prompts.bodies import flat_block, parse_body, parse_messages, setting_block
-from prefixlab.workload.prompts.prompt import SETTING, Block, Prompt, Turn, byte_length, estimate_tokens
+from prefixlab.workload.prompts.prompt import SETTING, Block, Prompt, Turn
 
 PROMPT_FORMATS = (
     "anthropic_messages_request",
@@ -24,8 +26,6 @@ PROMPT_FORMATS = (
 
 # Logs wrap a body in a record of their own, and spell its fields in several ways.
 _BODY_KEYS = ("request", "body", "params", "request_body")
-_TIME_KEYS = ("timestamp", "time", "time_s", "ts", "created_at")
-_CONVERSATION_KEYS = ("conversation", "conversation_id", "session_id")
 _TENANT_KEYS = ("tenant", "cache_salt")
 _TRANSCRIPT_KEYS = ("traj", "messages", "history")
 _FLAT_KEYS = ("prompt", "input")
@@ -111,10 +111,10 @@ def _parse(value: Any, format: str | None, name: str) -> list[Prompt]:
             prompt.blocks[0] = setting_block("model", model)
         else:
             prompt.blocks.insert(0, setting_block("model", model))
-        prompt.model, prompt.tenant = model, tenant
-        prompt.conversation = _label(fields, _CONVERSATION_KEYS) or prompt.conversation
+        prompt.model, prompt.tenant, prompt.project = model, tenant, _label(fields, ("project",))
+        prompt.conversation = _label(fields, CONVERSATION_KEYS) or prompt.conversation
         if prompt.output_tokens is None and isinstance(output := fields.get("output"), str):
-            prompt.output_tokens = estimate_tokens(byte_length(output))
+            prompt.output_tokens = estimate_tokens(output)
     if len(prompts) == 1:  # a transcript's one time is not that of each turn
         prompts[0].time_s = _time_s(fields)
     return prompts
@@ -135,7 +135,7 @@ def _transcript(chat: dict[str, Any], name: str) -> list[Prompt]:
     for is_answer, group in groupby(blocks, lambda block: block.role == "assistant"):
         sizes = [block.size for block in group]
         if is_answer and start:
-            turns.append(Turn(start - 1, estimate_tokens(sum(sizes))))
+            turns.append(Turn(start - 1, tokens_in_bytes(sum(sizes))))
         start += len(sizes)
 
     def prompt_of(last: Turn, earlier: list[Turn]) -> Prompt:
@@ -164,7 +164,7 @@ def _trajectory(run: dict[str, Any], name: str) -> list[Prompt]:
             return _transcript(run, name)  # older versions keep only the final history
         if messages:
             blocks, notes = parse_messages(messages, "messages")
-            output_tokens = estimate_tokens(byte_length(str(step.get("response", ""))))
+            output_tokens = estimate_tokens(str(step.get("response", "")))
             prompts.append(Prompt(blocks, conversation=name, output_tokens=output_tokens, notes=notes))
     return prompts
 
@@ -183,12 +183,18 @@ def _is_message(value: Any) -> bool:
 
 def _is_anthropic(body: dict[str, Any]) -> bool:
     own_keys = body.keys() & {"system", "anthropic_version", "cache_control"}
-    return bool(own_keys) or str(body.get("model")).startswith("claude")
+    return bool(own_keys) or _dialect(body) == "anthropic"
+
+
+def _dialect(body: dict[str, Any]) -> str | None:
+    """A gateway names a model "vendor/model", and has a format of its own whatever the vendor's is."""
+    model = body.get("model")
+    return default_contract(model).dialect if isinstance(model, str) and "/" not in model else None
 
 
 def _is_responses(body: dict[str, Any]) -> bool:
     """Its `input` may be one string, as in a log of flat prompts, which usually has the output too."""
-    is_bare_request = str(body.get("model")).startswith("gpt-") and "output" not in body
+    is_bare_request = _dialect(body) == "openai" and "output" not in body
     return isinstance(body["input"], list) or bool(body.keys() & {"instructions", "tools"}) or is_bare_request
 
 
@@ -206,7 +212,7 @@ def _label(fields: dict[str, Any], keys: tuple[str, ...]) -> str | None:
 
 
 def _time_s(fields: dict[str, Any]) -> float:
-    for key in _TIME_KEYS:
+    for key in TIME_KEYS:
         if fields.get(key) not in (None, ""):
             try:
                 return to_seconds(fields[key])

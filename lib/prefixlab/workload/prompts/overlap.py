@@ -10,16 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prefixlab.workload.prompts.prompt import Block, byte_length, common_prefix_length
+from prefixlab.base.tokens import byte_length
+from prefixlab.workload.prompts.causes import Cause
+from prefixlab.workload.prompts.prompt import Block, common_prefix_length
 
 MIN_PASSAGE_BYTES = 200  # unrelated texts share shorter runs by chance
 MIN_TELLING_CHARS = 24  # a shorter line does not show where a text came from
 _LONG_LINE_CHARS = 200
 
 # Two blocks that differ only by this cause have the same key.
-_IGNORING: dict[str | None, Callable[[str], Hashable]] = {
-    "whitespace": lambda text: "".join(text.split()),
-    "json_key_order": lambda text: np.bincount(np.frombuffer(text.encode(errors="replace"), "u1")).tobytes(),
+_IGNORING: dict[Cause | None, Callable[[str], Hashable]] = {
+    Cause.WHITESPACE: lambda text: "".join(text.split()),
+    Cause.JSON_KEY_ORDER: lambda text: np.bincount(
+        np.frombuffer(text.encode(errors="replace"), "u1")
+    ).tobytes(),
 }
 
 
@@ -51,7 +55,7 @@ def common_suffix_length(first: str, second: str) -> int:
     return low
 
 
-def measure_overlap(old: list[Block], new: list[Block], cause: str | None) -> Overlap:
+def measure_overlap(old: list[Block], new: list[Block], cause: Cause | None) -> Overlap:
     """`old` and `new` start with the first blocks that differ, by `cause` if that is known."""
     key = _IGNORING.get(cause, str)
     old_keyed, new_keyed = ([(key(block.text), block) for block in row if block.size] for row in (old, new))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from prefixlab.workload.prompts.causes import Cause
 from prefixlab.workload.prompts.divergence import Divergence, count_answers, find_divergence
 from prefixlab.workload.prompts.overlap import MIN_TELLING_CHARS, split_pieces
 from prefixlab.workload.prompts.prompt import Prompt
@@ -115,7 +116,7 @@ class _History:
         So text that is only a small part of the remainder must also be in the latest prompt of its kind.
         """
         divergence, ends = pair.divergence, self._block_ends[pair.request_index]
-        if divergence is None or divergence.cause not in ("stable_after_volatile", "document_order"):
+        if divergence is None or divergence.cause not in (Cause.STABLE_AFTER_VOLATILE, Cause.DOCUMENT_ORDER):
             return pair
         if 2 * divergence.reusable >= pair.common + ends[-1].end:
             return pair

@@ -1,11 +1,9 @@
-"""A prompt as a cache sees it: a row of blocks, whichever format it was logged in."""
+"""A prompt as a cache sees it: a row of content blocks, whichever format it was logged in."""
 
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-# Anthropic's and Google's tokenizers are not public, so tokens are estimated from UTF-8 bytes.
-BYTES_PER_TOKEN = 4
 FRAMING_BYTES = 12  # the role and separators around a block
 MEDIA_TOKENS = 1_600  # assumed for an image, a sound or a file
 
@@ -40,11 +38,12 @@ class Prompt:
     """One request. Its blocks are in the order that providers hash them: tools, system, messages."""
 
     blocks: list[Block]
-    # Block index -> "5m", "1h", or "" for the default lifetime. None: the format cannot show markers.
-    markers: dict[int, str] | None = None
-    automatic_marker: str | None = None  # the lifetime of a marker that the provider puts at the end
+    # Block index -> the seconds that it asks for, or 0 for the default. None: the format hides markers.
+    markers: dict[int, float] | None = None
+    automatic_marker: float | None = None  # the lifetime of a marker that the provider puts at the end
     model: str | None = None
     tenant: str | None = None
+    project: str | None = None
     conversation: str | None = None
     time_s: float = math.nan
     output_tokens: int | None = None
@@ -62,20 +61,12 @@ class Prompt:
         """Without a model or a marker, a body does not say whose rules its client was following."""
         return self.markers is not None and bool(self.model or self.markers)
 
-    def breakpoints(self) -> dict[int, str]:
+    def breakpoints(self) -> dict[int, float]:
         """The client's markers and the automatic one, first to last."""
         markers = dict(self.markers or {})
         if self.automatic_marker is not None:
             markers.setdefault(len(self.blocks) - 1, self.automatic_marker)
-        return markers
-
-
-def byte_length(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
-
-
-def estimate_tokens(size: int) -> int:
-    return -(-size // BYTES_PER_TOKEN)
+        return dict(sorted(markers.items()))
 
 
 def common_prefix_length(first: str, second: str) -> int:

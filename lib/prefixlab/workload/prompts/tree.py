@@ -1,27 +1,19 @@
 """A radix tree over the text of prompts, and the Workload that is left of it once the text is dropped."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from prefixlab.records.prefix_tree import NO_NODE, PrefixTree
+from prefixlab.base.tokens import BYTES_PER_TOKEN, byte_length, tokens_in_bytes
+from prefixlab.records.prefix_tree import NO_NODE, PrefixTree, TreeBuilder, TreeOrigin
 from prefixlab.records.workload import Workload
 from prefixlab.workload.files.log_records import LogRecord
 from prefixlab.workload.files.times import is_wall_clock
 from prefixlab.workload.prompts.formats import read_prompts, recognise_prompt_format
-from prefixlab.workload.prompts.prompt import (
-    BYTES_PER_TOKEN,
-    FLAT,
-    FRAMING_BYTES,
-    Block,
-    Prompt,
-    byte_length,
-    common_prefix_length,
-    estimate_tokens,
-)
+from prefixlab.workload.prompts.prompt import FLAT, FRAMING_BYTES, Block, Prompt, common_prefix_length
 
 
 @dataclass(slots=True, eq=False)
@@ -36,7 +28,7 @@ class TextNode:
 
     @property
     def tokens(self) -> int:
-        return estimate_tokens(self.end)
+        return tokens_in_bytes(self.end)
 
     def to_root(self) -> Iterator["TextNode"]:
         node: TextNode | None = self
@@ -112,28 +104,36 @@ def workload_from_prompt_records(
             yield record
 
     prompts = read_prompts(noting_formats(), format)
-    block_ends = grow_tree(prompts)
+    return replace(to_workload(prompts, grow_tree(prompts)), name=name, format=min(map(str, formats)))
+
+
+def to_workload(prompts: list[Prompt], block_ends: list[list[TextNode]]) -> Workload:
+    """A row for each request. A Prompt's earlier turns come just before its own row, in `arrival_order`."""
     tree, number_of = _count_tokens(prompts, block_ends)
-    any_marked = any(prompt.shows_markers and prompt.breakpoints() for prompt in prompts)
     conversations = _conversations(prompts, block_ends)
     requests = pd.DataFrame(
         {
             "time_s": prompt.time_s,
             "model": prompt.model,
             "tenant": prompt.tenant,
+            "project": prompt.project,
             "conversation": conversation,
             "task": conversation,
             "success": prompt.success,
             "input_tokens": ends[last_block].tokens,
             "output_tokens": output_tokens,
             "node": number_of[ends[last_block]] if ends[last_block].tokens else None,
-            "breakpoints": [ends[index].tokens for index in prompt.breakpoints()] if any_marked else None,
+            "breakpoints": [ends[index].tokens for index in prompt.breakpoints()]
+            if prompt.shows_markers
+            else None,
+            "breakpoint_ttls_s": list(prompt.breakpoints().values()) if prompt.shows_markers else None,
         }
         for prompt, ends, conversation in zip(prompts, block_ends, conversations, strict=True)
         for last_block, output_tokens in (*prompt.earlier_turns, (-1, prompt.output_tokens))
     )
-    wall_clock = is_wall_clock(requests["time_s"])
-    return Workload(requests, tree, name, min(map(str, formats)), wall_clock, reading_notes(prompts))
+    return Workload(
+        requests, tree, wall_clock=is_wall_clock(requests["time_s"]), notes=reading_notes(prompts)
+    )
 
 
 def reading_notes(prompts: list[Prompt]) -> list[str]:
@@ -142,9 +142,8 @@ def reading_notes(prompts: list[Prompt]) -> list[str]:
 
 
 def arrival_order(prompts: list[Prompt]) -> list[int]:
-    """Indices by time. A prompt without one stays behind the prompt that was logged before it."""
-    times_s = pd.Series([prompt.time_s for prompt in prompts]).ffill().fillna(0)
-    return np.argsort(times_s.to_numpy(), kind="stable").tolist()
+    """Indices in the order of a Workload's rows: by time, and those without one last."""
+    return np.argsort([prompt.time_s for prompt in prompts], kind="stable").tolist()
 
 
 def _conversations(prompts: list[Prompt], block_ends: list[list[TextNode]]) -> list[str]:
@@ -172,20 +171,14 @@ def _count_tokens(
         if block.ends_message
     }
     block_end_set = {end for ends in block_ends for end in ends}
-    parent: list[int] = []
-    tokens: list[int] = []
-    ends_message: list[bool] = []
+    tree = TreeBuilder()
     number_of: dict[TextNode, int] = {}
     roots = dict.fromkeys(ends[0] for ends in block_ends)
     unvisited = [(root, NO_NODE, 0) for root in roots]  # with the last node kept above it, and its end
     while unvisited:
         node, number, start = unvisited.pop()
-        if node.tokens > start and (node in block_end_set or len(node.children) > 1):
-            parent.append(number)
-            tokens.append(node.tokens - start)
-            ends_message.append(node in message_ends)
-            number, start = len(parent) - 1, node.tokens
+        if node in block_end_set or len(node.children) > 1:
+            number, start = tree.add(number, node.tokens - start, node in message_ends), node.tokens
         number_of[node] = number
         unvisited += [(child, number, start) for child in node.children.values()]
-    arrays = np.array(parent, np.int64), np.array(tokens, np.int64), np.array(ends_message, np.bool_)
-    return PrefixTree(*arrays), number_of
+    return tree.finish(TreeOrigin.OBSERVED), number_of

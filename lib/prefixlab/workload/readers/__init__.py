@@ -5,6 +5,7 @@ from itertools import chain
 from prefixlab.base.errors import InputError
 from prefixlab.records.workload import Workload
 from prefixlab.workload.files.log_records import Paths, as_paths
+from prefixlab.workload.prompts.tree import workload_from_prompt_records
 from prefixlab.workload.readers.block_traces import TRACE_READERS
 from prefixlab.workload.readers.recognition import choose_files, format_named, kind_of, records_of
 from prefixlab.workload.readers.usage.producers import USAGE_FORMATS
@@ -34,8 +35,6 @@ def read_workload(paths: Paths, format: str | None = None) -> Workload:
     if kind == "usage":
         workload = read_usage(records, USAGE_FORMATS[forced] if forced else None)
     elif kind == "prompts":
-        from prefixlab.workload.prompts.tree import workload_from_prompt_records
-
         workload = workload_from_prompt_records(records, name=name, format=forced)
     else:
         workload = TRACE_READERS[kind](records)

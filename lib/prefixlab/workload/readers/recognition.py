@@ -6,7 +6,9 @@ from typing import Any
 
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.files import open_bytes
+from prefixlab.base.typed import spelled
 from prefixlab.workload.files.log_records import LogRecord, list_files, looks_like_json, read_records
+from prefixlab.workload.prompts.formats import PROMPT_FORMATS, recognise_prompt_format
 from prefixlab.workload.readers.block_traces import TRACE_READERS, trace_format
 from prefixlab.workload.readers.spreadsheets import find_header, read_rows
 from prefixlab.workload.readers.usage.producers import USAGE_FORMATS
@@ -22,10 +24,8 @@ _NOT_JSON_OR_CSV = (
 
 
 def format_named(typed: str) -> str:
-    from prefixlab.workload.prompts.formats import PROMPT_FORMATS
-
     names = [*USAGE_FORMATS, *TRACE_READERS, *PROMPT_FORMATS, "workload"]
-    name = typed.strip().lower().replace("-", "_").removesuffix("_jsonl")
+    name = spelled(typed).removesuffix("_jsonl")
     if name not in names:
         raise InputError(f"There is no format {typed!r}. {suggest(name, names)}")
     return USAGE_FORMATS[name].name if name in USAGE_FORMATS else name
@@ -124,8 +124,6 @@ def _json_format(path: Path, notes: list[str]) -> str | None:
 
 
 def _prompt_format(values: list[Any]) -> str | None:
-    from prefixlab.workload.prompts.formats import recognise_prompt_format
-
     return next(filter(None, map(recognise_prompt_format, values)), None)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from prefixlab.base.errors import suggest
 from prefixlab.base.files import open_bytes
+from prefixlab.base.typed import readings
 from prefixlab.workload.files.columns import is_number, shown
 from prefixlab.workload.files.log_records import MAX_RECORD_BYTES, TOO_LONG, LogRecord
 from prefixlab.workload.readers.usage.producers import TABLE
@@ -27,11 +28,6 @@ _SEPARATORS = ",;\t|"
 _UNKNOWN = {"", "-", "–", "n/a", "#n/a", "na", "nan", "<na>", "null", "none"}
 _TOTALS = {"total", "totals", "grand total", "subtotal", "sum"}
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
-_ORNAMENTS = re.compile(r"[\s'’]|US\$|USD|\$")  # spaces and apostrophes group digits in some countries
-_NUMBER_WITH_MARK = {
-    ".": re.compile(r"(?=\.?\d)(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?([eE][+-]?\d+)?", re.ASCII),
-    ",": re.compile(r"(?=,?\d)(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?([eE][+-]?\d+)?", re.ASCII),
-}
 _DAY_NUMBERS = (40_000, 55_000)  # how a spreadsheet stores the dates from 2009 to 2050
 
 
@@ -144,16 +140,6 @@ def _check_names(header: LogRecord, names: list[str], notes: list[str]) -> None:
         notes.append(f"Columns of {header.path.name} that were not read: {', '.join(ignored[:20])}.")
 
 
-def _readings(text: str) -> dict[str, float]:
-    """The number that `text` is under each decimal mark that fits it."""
-    text = _ORNAMENTS.sub("", text)
-    readings = {}
-    for mark, thousands_mark in (".,", ",."):
-        if len(text) < 40 and _NUMBER_WITH_MARK[mark].fullmatch(text):
-            readings[mark] = float(text.replace(thousands_mark, "").replace(mark, "."))
-    return readings
-
-
 def _decimal_mark(path: Path, header: Header) -> str | None:
     """The file's decimal mark, from the first cell that makes sense with only one of them."""
     numeric = [name for name in header.names if name in _NUMERIC]
@@ -166,13 +152,13 @@ def _decimal_mark(path: Path, header: Header) -> str | None:
             if text.isdigit():
                 has_plain_count |= name in _COUNTS
                 continue
-            readings = _readings(text)
+            numbers = readings(text)
             if name in _COUNTS:
-                readings = {mark: number for mark, number in readings.items() if number.is_integer()}
-            if len(readings) == 1:
-                return next(iter(readings))
-            if name in _COUNTS and len(set(readings.values())) == 2:
-                mark_if_thousands = max(readings, key=readings.__getitem__)
+                numbers = {mark: number for mark, number in numbers.items() if number.is_integer()}
+            if len(numbers) == 1:
+                return next(iter(numbers))
+            if name in _COUNTS and len(set(numbers.values())) == 2:
+                mark_if_thousands = max(numbers, key=numbers.__getitem__)
     # 12.000 beside a plain 500 is in thousands, since counts show decimals in all their cells or none.
     if has_plain_count and mark_if_thousands:
         return mark_if_thousands
@@ -184,14 +170,14 @@ def _number(record: LogRecord, name: str, decimal_mark: Callable[[], str | None]
     text = record.value[name]
     if text.isdecimal() and len(text) < 20:
         return int(text)
-    readings = {} if ":" in text else _readings(text)
-    if len(set(readings.values())) > 1:
+    numbers = {} if ":" in text else readings(text)
+    if len(set(numbers.values())) > 1:
         if mark := decimal_mark():
-            return readings[mark]
+            return numbers[mark]
         raise record.error(
             f"{name} is {shown(text)}, whose mark could be for decimals or thousands. Remove it."
         )
-    return next(iter(readings.values()), text)
+    return next(iter(numbers.values()), text)
 
 
 def _is_day_number(value: Any) -> bool:

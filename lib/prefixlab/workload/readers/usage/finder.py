@@ -123,7 +123,7 @@ def _with_details(responses: Iterable[Response]) -> Iterator[Response]:
             writes = {
                 str(part.get("ttl")): part.get("inputTokens") for part in as_objects(usage["cacheDetails"])
             }
-            response.body["writes_by_ttl"] = {"1h": 0} | writes
+            response.body["writes_by_ttl"] = {"1h": 0} | writes  # Bedrock lists only what was written
         if usage.get("iterations") and "side_call" in response.format.fields:
             yield from anthropic.with_side_calls(response)
         else:

@@ -10,12 +10,19 @@ Columns that a Workload does not have are folded into those that it has: see `ta
 from dataclasses import dataclass, replace
 from typing import Any
 
+from prefixlab.base.typed import ttl_label
+from prefixlab.contracts import long_lifetimes
+from prefixlab.workload.files.log_records import CONVERSATION_KEYS, TIME_KEYS
+
+LONG_WRITES = "cache_write_<ttl>_tokens"  # a column for each long lifetime in the contracts, such as 1h
+
 # What people log beside a response. A format's own paths are tried at the *, or else last.
 LABELS = {
-    "time": "timestamp * time ts created_at start_time",
+    "time": " ".join([TIME_KEYS[0], "*", *TIME_KEYS[1:]]),
     "model": "model",
     "tenant": "tenant",
-    "conversation": "conversation.id conversation conversation_id session_id",
+    "project": "project",
+    "conversation": " ".join(["conversation.id", *CONVERSATION_KEYS]),
     "parent_conversation": "parent_conversation",
     "task": "task task_id",
     "task_class": "task_class",
@@ -35,12 +42,17 @@ class UsageFormat:
     omits_zeros: bool = False  # otherwise an absent count is unknown
     revises_input: bool = False  # later lines of one response may change its input count
     may_omit_writes_from_input: bool = False
+    # Patterns for the models whose counts this producer bends.
+    thoughts_only_in_total: str | None = None
+    input_may_include_cache: str | None = None
 
     def all_fields(self) -> dict[str, str]:
         merged = {}
         for name in LABELS | self.fields:
             before, _, after = LABELS.get(name, "").partition("*")
-            merged[name] = f"{before} {self.fields.get(name, '')} {after}"
+            paths = f"{before} {self.fields.get(name, '')} {after}"
+            for label in map(ttl_label, long_lifetimes()) if name == LONG_WRITES else [""]:
+                merged[name.replace("<ttl>", label)] = paths.replace("<ttl>", label)
         return merged
 
 
@@ -54,7 +66,7 @@ ANTHROPIC_MESSAGES = UsageFormat(
         "cache_read_tokens": "usage.cache_read_input_tokens",
         "cache_write_tokens": "usage.cache_creation_input_tokens",
         "cache_write_short_tokens": "usage.cache_creation.ephemeral_5m_input_tokens",
-        "cache_write_1h_tokens": "usage.cache_creation.ephemeral_1h_input_tokens",
+        LONG_WRITES: "usage.cache_creation.ephemeral_<ttl>_input_tokens",
         "output_tokens": "usage.output_tokens",
         "service_tier": "usage.service_tier",
         "speed": "usage.speed",
@@ -77,7 +89,7 @@ OPENAI_RESPONSES = UsageFormat(
         "cache_read_tokens": "usage.input_tokens_details.cached_tokens usage.cached_input_tokens",
         "cache_write_tokens": "usage.input_tokens_details.cache_write_tokens usage.cache_write_input_tokens",
         "cache_write_short_tokens": "usage.input_tokens_details.cache_write_tokens_details.ttl_30m_tokens",
-        "cache_write_12h_tokens": "usage.input_tokens_details.cache_write_tokens_details.ttl_12h_tokens",
+        LONG_WRITES: "usage.input_tokens_details.cache_write_tokens_details.ttl_<ttl>_tokens",
         "output_tokens": "usage.output_tokens",
         "reported_cost_usd": "usage.cost.total_cost usage.cost",
         "reported_miss_reason": "prompt_cache_diagnostics.reason",
@@ -96,8 +108,8 @@ def _chat_counts(usage: str) -> dict[str, str]:
         f"{details}.cache_creation_tokens {details}.cache_creation_input_tokens "
         f"{usage}.cache_creation_input_tokens",
         "cache_write_short_tokens": f"{details}.cache_creation_token_details.ephemeral_5m_input_tokens",
-        "cache_write_1h_tokens": f"{details}.cache_creation_token_details.ephemeral_1h_input_tokens",
-        "cache_write_12h_tokens": f"{details}.cache_write_tokens_details.ttl_12h_tokens",
+        LONG_WRITES: f"{details}.cache_creation_token_details.ephemeral_<ttl>_input_tokens "
+        f"{details}.cache_write_tokens_details.ttl_<ttl>_tokens",
         "output_tokens": f"{usage}.completion_tokens",
     }
 
@@ -105,6 +117,7 @@ def _chat_counts(usage: str) -> dict[str, str]:
 OPENAI_CHAT = UsageFormat(
     "openai_chat",
     marks="usage.prompt_tokens",
+    thoughts_only_in_total="gemini",
     fields={
         **_chat_counts("usage"),
         "grand_total_tokens": "usage.total_tokens",
@@ -177,6 +190,7 @@ BEDROCK_CONVERSE = UsageFormat(
     "bedrock_converse",
     marks="usage.inputTokens",
     provider="aws",
+    input_may_include_cache="gpt",
     omits_zeros=True,
     fields={
         "id": "ResponseMetadata.RequestId $metadata.requestId",
@@ -186,7 +200,7 @@ BEDROCK_CONVERSE = UsageFormat(
         "cache_read_tokens": "usage.cacheReadInputTokens",
         "cache_write_tokens": "usage.cacheWriteInputTokens",
         "cache_write_short_tokens": "writes_by_ttl.5m",
-        "cache_write_1h_tokens": "writes_by_ttl.1h",
+        LONG_WRITES: "writes_by_ttl.<ttl>",
         "output_tokens": "usage.outputTokens",
         "service_tier": "serviceTier.type",
         "e2e_ms": "metrics.latencyMs",
@@ -237,8 +251,7 @@ TABLE = UsageFormat(
         "cache_write_tokens": "cache_write_tokens cache_creation_tokens cache_creation_input_tokens "
         "cache_write_input_tokens",
         "cache_write_short_tokens": "cache_write_5m_tokens ephemeral_5m_input_tokens",
-        "cache_write_1h_tokens": "cache_write_1h_tokens ephemeral_1h_input_tokens",
-        "cache_write_12h_tokens": "cache_write_12h_tokens",
+        LONG_WRITES: "cache_write_<ttl>_tokens ephemeral_<ttl>_input_tokens",
         "output_tokens": "output_tokens completion_tokens",
         "inference_geo": "inference_geo",
         "reported_cost_usd": "reported_cost_usd cost_usd",

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from prefixlab.records.workload import REQUEST_COLUMNS, Workload
+from prefixlab.records.workload import REQUEST_COLUMNS, Workload, request_columns, write_columns
 from prefixlab.workload.files.columns import Columns, refuse, row_error, shown
 from prefixlab.workload.files.log_records import LogRecord
 from prefixlab.workload.files.times import day_comes_first, is_wall_clock, to_seconds
@@ -15,7 +15,6 @@ from prefixlab.workload.readers.usage.finder import ResponseFinder
 from prefixlab.workload.readers.usage.producers import UsageFormat
 
 _COUNTS = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"]
-_LONG_WRITES = ["cache_write_1h_tokens", "cache_write_12h_tokens"]
 _ORIGIN = ["time_s", "conversation", "parent_conversation"]
 _ORDINARY = ("", "standard", "default", "auto", "global", "not_available")
 
@@ -49,7 +48,7 @@ def read_usage(records: Iterable[LogRecord], forced: UsageFormat | None = None) 
     if table["time_s"].notna().any():
         remarks["Requests without a time, placed last"] = int(table["time_s"].isna().sum())
     return Workload(
-        table.filter(items=list(REQUEST_COLUMNS)),
+        table.filter(items=list(request_columns(table))),
         format="+".join(sorted({form.name for form in collected})),
         wall_clock=wall_clock,
         notes=[f"{remark}: {count:,}." for remark, count in remarks.items() if count],
@@ -83,14 +82,14 @@ def _settle_counts(form: UsageFormat, table: pd.DataFrame, remarks: Counter[str]
     def column(name: str) -> pd.Series:
         return table[name] if name in table else pd.Series(np.nan, index=table.index)
 
-    def model_has(word: str) -> pd.Series:
-        return column("model").astype("string").str.contains(word, na=False)
+    def model_has(pattern: str) -> pd.Series:
+        return column("model").astype("string").str.contains(pattern, na=False)
 
     for name in _COUNTS:
         table[name] = column(name)
         if form.omits_zeros and name in form.fields and name != "input_tokens":
             table[name] = table[name].fillna(0)
-    long_writes = column(_LONG_WRITES[0]).add(column(_LONG_WRITES[1]), fill_value=0)
+    long_writes = table[list(write_columns(table).values())].sum(axis=1, min_count=1).astype(float)
     all_lifetimes = long_writes.add(column("cache_write_short_tokens"), fill_value=0)
     table["cache_write_tokens"] = table["cache_write_tokens"].fillna(all_lifetimes)
     refuse(
@@ -124,17 +123,18 @@ def _settle_counts(form: UsageFormat, table: pd.DataFrame, remarks: Counter[str]
     table["input_tokens"] += column("tool_input_tokens").fillna(0)
     table["output_tokens"] += column("thought_tokens").fillna(0)
 
-    if "grand_total_tokens" in table:
+    if form.thoughts_only_in_total and "grand_total_tokens" in table:
         # Gemini's OpenAI-compatible endpoint, and some gateways, count thoughts only in the total.
         surplus = table["grand_total_tokens"] - table["input_tokens"] - table["output_tokens"]
         if (surplus > 0).any():
-            are_thoughts = (surplus > 0) & ((surplus == column("reasoning_tokens")) | model_has("gemini"))
+            explained = (surplus == column("reasoning_tokens")) | model_has(form.thoughts_only_in_total)
+            are_thoughts = (surplus > 0) & explained
             remarks["Responses whose output left out their reasoning, now added"] += int(are_thoughts.sum())
             table["output_tokens"] += surplus.where(are_thoughts, 0)
 
-    if form is producers.BEDROCK_CONVERSE:
+    if form.input_may_include_cache:
         doubtful = (table["cached"] > 0) & (table["uncached_input_tokens"] >= table["cached"])
-        doubtful &= model_has("gpt")
+        doubtful &= model_has(form.input_may_include_cache)
         remark = (
             "GPT requests on Bedrock whose input may already include the cache, and so be counted too high"
         )

@@ -1,0 +1,48 @@
+"""Everything that a report can be told. `docs/parameters.md` describes each field."""
+
+from datetime import date
+from pathlib import Path
+
+import yaml
+from pydantic import Field, field_validator
+
+from prefixlab.base.schema import Count, Frozen, Number, OneOrMore
+from prefixlab.economics.decision.assumptions import Assumptions
+from prefixlab.economics.prices import RateOverride
+from prefixlab.workload.presets import Traffic
+
+
+class Params(Frozen):
+    title: str | None = Field(default=None, max_length=200)
+
+    workload: OneOrMore[Path] | None = None  # logs, a trace or prompts
+    workload_format: str | None = None
+    # For a workload that lacks them, as request bodies do.
+    assumed_output_tokens: Count = Field(default=300, ge=0, le=10_000_000)
+    assumed_requests_per_hour: Number = Field(default=200, gt=0)
+    traffic: Traffic | None = None  # generates the Workload, in place of a file
+
+    measurement: Path | None = None  # a file or a bundled name; None: measure `model` on this machine
+    model: str | None = None
+    serving_measurement: Path | None = None  # what self-hosting is priced on
+
+    as_of: date | None = None  # the date of the prices
+    rates: dict[str, RateOverride] = {}
+    contracts: Path | None = None
+    prices: Path | None = None  # frozen by an earlier run
+
+    diagnosis: Path | None = None
+    trials: Path | None = None
+    audit: Path | None = None
+
+    assumptions: Assumptions = Assumptions()
+
+    @field_validator("as_of", mode="before")
+    @classmethod
+    def _refuse_unix_time(cls, given: object) -> object:
+        if str(given).isdecimal():
+            raise ValueError("Write the date as year-month-day, such as 2027-01-31.")
+        return given
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
