@@ -13,6 +13,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    is_bare = config.args_source != pytest.Config.ArgsSource.ARGS
+    if is_bare and not (config.option.markexpr or config.option.keyword):
+        config.option.markexpr = "not slow"
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

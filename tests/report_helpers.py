@@ -1,8 +1,11 @@
 """A report's text without a kernel: the notebooks' own cells, run in this process."""
 
-import json
+import ast
 import re
 from html import unescape
+from unittest.mock import patch
+
+import nbformat
 
 from prefixlab.base.files import bundled
 from prefixlab.report.blocks import Html
@@ -11,19 +14,27 @@ H100 = "h100-llama-3.1-8b-vllm"
 CHAPTERS = sorted(bundled("notebooks/report").glob("*.ipynb"))
 
 
+def run_chapter(path, study):
+    """What its cells display, and the variables that they leave. The parameters' cell is skipped."""
+    shown, variables = [], {}
+    _, *cells = (cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
+    with (
+        patch("IPython.display.display", lambda *outputs: shown.extend(outputs)),
+        patch("prefixlab.report.study.open_study", lambda _: study),
+    ):
+        for source in cells:
+            cell = ast.parse(source)
+            last = cell.body.pop() if isinstance(cell.body[-1], ast.Expr) else None
+            exec(compile(cell, path, "exec"), variables)
+            if last:
+                shown.append(eval(compile(ast.Expression(last.value), path, "eval"), variables))
+    return shown, variables
+
+
 def blocks_of(study, *chapters):
     """Everything that the chapters display, joined. `chapters` are parts of file names; by default, all."""
-    shown = []
-    for path in CHAPTERS:
-        if chapters and not any(name in path.stem for name in chapters):
-            continue
-        cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
-        _parameters, opening, *calls = ("".join(cell["source"]) for cell in cells)
-        variables = {"study": study}
-        exec(opening.partition("\n")[0], variables)
-        shown += [eval(call, variables) for call in calls]
-    assert all(isinstance(block, Html) for block in shown)
-    return sum(shown, Html())
+    paths = [path for path in CHAPTERS if not chapters or any(name in path.stem for name in chapters)]
+    return sum((output for path in paths for output in run_chapter(path, study)[0] if output), Html())
 
 
 def text_of(html):

@@ -1,8 +1,8 @@
 """Paged attention over a work list, with the online softmax.
 
-A program holds one tile of queries and walks over tiles of keys. For each row it keeps the largest score so
-far (`peak`), the sum of exp(score - peak) (`total`) and the values weighted likewise (`weighted`). A new
-peak fades what came before, so the scores never have to be stored.
+A program holds one tile of queries and walks over tiles of keys. For each row it keeps the running max of
+the scores (`peak`), the sum of exp(score - peak) (`total`) and the values weighted likewise (`weighted`):
+FlashAttention's m, l and accumulator. A new peak fades what came before, so the scores are never stored.
 """
 
 import torch
@@ -58,7 +58,7 @@ def _scan_keys(
         if SOFTCAP > 0:
             scores = (2 * tl.sigmoid(scores * (2 * scale / SOFTCAP)) - 1) * (SOFTCAP / scale)  # tanh
         if MASKED:
-            visible = key_index[None, :] <= tl.minimum(position, stop - 1)[:, None]
+            visible = key_index[None, :] <= tl.minimum(position, stop - 1)[:, None]  # the causal mask
             if WINDOW:
                 visible = visible & (key_index[None, :] > position[:, None] - WINDOW)
             scores = tl.where(visible, scores, -float("inf"))
@@ -75,7 +75,7 @@ def _scan_keys(
 def attention_kernel(
     out_ptr: tl.tensor,  # [tokens, heads, DIM]
     partials_ptr: tl.tensor,  # [rows, heads, DIM]
-    log_totals_ptr: tl.tensor,  # [rows, heads]
+    log_totals_ptr: tl.tensor,  # [rows, heads]: each partial's log-sum-exp
     queries_ptr: tl.tensor,  # [tokens, heads, DIM]
     kv_ptr: tl.tensor,  # [2, KV_HEADS, pool_slots, DIM]
     kv_descriptor: tl.tensor_descriptor,  # the same as rows of DIM, or None

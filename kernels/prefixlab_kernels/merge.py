@@ -1,7 +1,7 @@
 """Combine partial results over different keys into the result over all of them.
 
-Each partial is a softmax-weighted mean of values, with the log of that softmax's denominator. Weighing the
-means by their denominators is exact: it is the online softmax again, one level up.
+Each partial is a softmax-weighted mean of values, with the log of that softmax's denominator: its
+log-sum-exp (LSE). Weighing the means by their denominators is exact: it is the online softmax, one level up.
 """
 
 import triton

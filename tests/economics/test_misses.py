@@ -9,7 +9,7 @@ import pytest
 from prefixlab import InputError
 from prefixlab.economics.misses import Diagnosis, diagnose
 from prefixlab.economics.misses.diagnosis import FIXES
-from prefixlab.economics.policies import price_policy
+from prefixlab.economics.policies import compare_policies
 from prefixlab.economics.prices import resolve_logged_prices
 from prefixlab.workload.readers import read_workload
 from request_bodies import APIS, RULES, body, chat_turns, prose, tool
@@ -100,12 +100,6 @@ def test_a_line_that_changes_in_the_system_prompt(api, place, cause, before, aft
         ("content_changed", {"tools": TOOLS[:2]}, {"tools": TOOLS}),
         ("content_changed", {}, {"tools": TOOLS}),
         ("content_changed", {"tools": TOOLS}, {"tools": [tool("open_valve", ["litres"]), *TOOLS[1:]]}),
-        ("history_rewritten", {"turns": HISTORY[:3]}, {"turns": [*HISTORY[:2], "Shortened.", *HISTORY[3:5]]}),
-        (
-            "history_rewritten",
-            {"turns": HISTORY, "session_id": "a"},
-            {"turns": ["A summary."], "session_id": "a"},
-        ),
         ("content_changed", {"tools": TOOLS}, {"tools": TOOLS[1:]}),
         (
             "stable_after_volatile",
@@ -128,15 +122,24 @@ def test_a_line_that_changes_in_the_system_prompt(api, place, cause, before, aft
         ("stable_after_volatile", {"system": [prose("a", 2), RULES]}, {"system": [prose("b", 2), RULES]}),
         ("history_rewritten", {"turns": HISTORY[:5]}, {"turns": HISTORY[2:]}),
         ("history_rewritten", {"turns": HISTORY[:5]}, {"turns": [*HISTORY[:2], "(omitted)", *HISTORY[3:]]}),
-        (
-            "history_rewritten",
-            {"turns": ["Hi", "Yes?", "Kale"]},
-            {"turns": ["Hi", "Hello!", "Kale", "Ok", "Bye"]},
-        ),
     ],
 )
 def test_a_change_of_structure(api, cause, before, after):
     assert causes([body(api, **before), body(api, **after)]) == [(1, cause)]
+
+
+@every_api
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"turns": HISTORY[:3]}, {"turns": [*HISTORY[:2], "Shortened.", *HISTORY[3:5]]}),
+        ({"turns": HISTORY, "session_id": "a"}, {"turns": ["A summary."], "session_id": "a"}),
+        ({"turns": ["Hi", "Yes?", "Kale"]}, {"turns": ["Hi", "Hello!", "Kale", "Ok", "Bye"]}),
+    ],
+)
+def test_a_small_rewrite_is_a_miss_unless_it_lies_inside_the_last_interval(api, before, after):
+    expected = [] if api == "chat" else [(1, "history_rewritten")]
+    assert causes([body(api, **before), body(api, **after)]) == expected
 
 
 @every_api
@@ -330,21 +333,83 @@ def test_a_bad_record_is_named(tmp_path, record, message):
         diagnose(path)
 
 
-@pytest.mark.parametrize("api", ["anthropic", "responses"])
-def test_reads_agree_with_the_replay_of_the_logged_breakpoints(tmp_path, api):
-    rng = random.Random(0)
+def bill_of(folder, requests, model=None, **terms):
+    (folder / "log.json").write_text(json.dumps(requests))
+    workload = read_workload(folder / "log.json")
+    prices = resolve_logged_prices(workload, also=[model] if model else [], **terms)
+    return compare_policies(workload, prices, model).asked.requests
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("api", "model"),
+    [
+        *((api, None) for api in APIS),
+        ("chat", "gpt-5.5"),
+        ("chat", "deepseek-v4-pro"),
+        ("chat", "gemini-4-neon"),
+    ],
+)
+def test_a_diagnosis_has_the_reads_of_the_bill(tmp_path, api, model, seed):
+    """With bursts, pauses, clocks, mixed lifetimes and lost markers."""
+    rng = random.Random(seed)
     requests, time_s = [], 0
-    for _ in range(60):
-        time_s += rng.choice([10, 10, 10, 400, 2000])
+    for _ in range(40):
+        time_s += rng.choice([0.1, 10, 10, 400, 2000, 30_000])
         turns = chat_turns(rng.choice("ab"), rng.choice([1, 3, 5]))
         turns[0] = f"At 09:{rng.randrange(3):02}\n{turns[0]}"
-        requests.append(body(api, turns=turns, time=time_s))
-    (tmp_path / "log.json").write_text(json.dumps(requests))
-    workload = read_workload(tmp_path / "log.json")
-    replayed = price_policy(workload, resolve_logged_prices(workload)).requests.cache_read_tokens
-    misses = diagnose(requests).misses
-    assert misses.cache_read_tokens.nunique() > 1
-    assert misses.cache_read_tokens.tolist() == replayed[misses.request_index].tolist()
+        request = body(api, prose("long", 300), turns, time=time_s, **({"model": model} if model else {}))
+        if api == "anthropic":
+            request["system"][0]["cache_control"] = rng.choice([MARK, MARK | {"ttl": "1h"}, None])
+        requests.append(request)
+    billed, misses = bill_of(tmp_path, requests), diagnose(requests).misses
+    assert len(misses) > 5 and billed.cache_read_tokens.nunique() > 1
+    assert misses.cache_read_tokens.tolist() == billed.cache_read_tokens[misses.request_index].tolist()
+    assert (
+        misses.lost_tokens + misses.cache_read_tokens <= billed.input_tokens[misses.request_index].array
+    ).all()
+
+
+def test_a_burst_is_billed_and_diagnosed_as_missing(tmp_path):
+    requests = [body("anthropic", turns=[f"Question {n}?"], time=n / 10) for n in range(4)]
+    assert bill_of(tmp_path, requests).cache_read_tokens.tolist() == [0, 0, 0, 0]
+    assert causes(requests) == [(n, "write_pending") for n in (1, 2, 3)]
+    # Sonnet 5, per million tokens: $2.50 written against $0.20 read.
+    assert diagnose(requests).misses.lost_usd.sum() == pytest.approx(3 * len(RULES) / 4 * 2.3e-6, rel=0.01)
+
+
+def test_deepseek_reads_a_common_prefix_only_on_its_third_use(tmp_path):
+    requests = [question("deepseek-v4-pro", text) for text in ("Why?", "How?", "Then?")]
+    assert (bill_of(tmp_path, requests).cache_read_tokens > 0).tolist() == [False, False, True]
+    assert causes(requests) == [(1, "not_stored_yet")]
+
+
+def test_a_prefix_shorter_than_one_interval_is_below_the_minimum(tmp_path):
+    requests = [question("gpt-5.5", text) for text in ("Why?", "How?")]
+    assert bill_of(tmp_path, requests).cache_read_tokens.tolist() == [0, 0]
+    assert only_miss(requests)[["cause", "minimum_tokens"]].tolist() == ["below_minimum", 2048]
+
+
+def test_bodies_without_markers_are_billed_without_a_cache(tmp_path):
+    requests = [question("claude-sonnet-5", text) for text in ("Why?", "How?")]
+    billed = bill_of(tmp_path, requests)
+    assert billed.cost_usd.tolist() == billed.no_cache_usd.tolist()
+    assert causes(requests) == [(1, "no_breakpoint_after_stable_prefix")]
+
+
+def test_a_contract_like_another_rejects_what_that_rejects(tmp_path):
+    (tmp_path / "own.yaml").write_text("gateway: {like: anthropic}")
+    request = body("anthropic", [RULES, *DOCUMENTS])
+    for block in request["system"]:
+        block["cache_control"] = MARK
+    own = {"contracts_file": tmp_path / "own.yaml"}
+    assert causes([request, request], **own) == [(0, "too_many_breakpoints"), (1, "too_many_breakpoints")]
+    assert bill_of(tmp_path, [request, request], **own).cache_read_tokens.tolist() == [0, 0]
+
+
+def test_a_request_without_a_time_never_expires():
+    requests = [body("anthropic", time=0), body("anthropic"), body("anthropic", prose("other"), time=9000)]
+    assert causes(requests) == []
 
 
 def damaged(value, rng):
@@ -395,6 +460,7 @@ def test_tau_bench_has_no_miss(shared):
     assert (diagnosis.requests, len(diagnosis.misses)) == (2454, 0)
 
 
+@pytest.mark.slow
 def test_tau_bench_has_no_miss_when_its_chats_are_not_named(shared):
     chats = pd.read_json(shared / "traces/data/bodies/taubench_gpt4o_airline.json.gz").traj
     turns = [chat[:end] for chat in chats for end, turn in enumerate(chat) if turn["role"] == "assistant"]
@@ -417,10 +483,7 @@ def test_swe_agent_rewrites_its_history(shared):
 
 
 def replayed_reads(tmp_path, requests, model=None):
-    (tmp_path / "log.json").write_text(json.dumps(requests))
-    workload = read_workload(tmp_path / "log.json")
-    prices = resolve_logged_prices(workload, also=[model] if model else [])
-    return price_policy(workload, prices, model).requests.cache_read_tokens.tolist()
+    return bill_of(tmp_path, requests, model).cache_read_tokens.tolist()
 
 
 def question(model, text, **more):

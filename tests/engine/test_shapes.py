@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from prefixlab import Engine, InputError
+from prefixlab.engine.facts import shapes
 from prefixlab.engine.facts.shapes import build_shape, largest_shape_that_fits, model_facts, shape_names
 from tiny_models import tiny_model
 
@@ -36,3 +37,16 @@ def test_embeddings_are_not_counted_as_arithmetic(tied, tmp_path):
     facts = model_facts(Engine(model))
     assert facts.layer_parameters == sum(p.numel() for p in model.model.layers.parameters()) + 48
     assert (facts.name, facts.head_parameters) == (tmp_path.name, 128 * 48)
+
+
+def test_a_shape_may_leave_out_its_head_size(monkeypatch):
+    """Qwen2's configuration has no `head_dim`. Its 7B model's keys and values take 56 KiB a token."""
+    qwen2_7b = {
+        "model_type": "qwen2",
+        "hidden_size": 3584,
+        "num_hidden_layers": 28,
+        "num_attention_heads": 28,
+    }
+    monkeypatch.setattr(shapes, "bundled_yaml", lambda _: qwen2_7b | {"num_key_value_heads": 4})
+    empty, full = (shapes.shape_bytes("qwen3-8b", torch.bfloat16, tokens) for tokens in (0, 1))
+    assert full - empty == 56 * 1024

@@ -42,6 +42,7 @@ def test_every_kind_of_step_on_every_tile(device, step, kind):
     check(make_problem(STEPS[step], dtype=torch.float16, device=device), kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize(
     ("heads", "kv_heads", "dim"), [(2, 2, 32), (9, 3, 64), (7, 1, 96), (4, 1, 128), (2, 1, 256), (71, 1, 32)]
@@ -55,6 +56,7 @@ def test_group_and_head_sizes(device, heads, kv_heads, dim, dtype):
 
 @pytest.mark.parametrize("window", [1, 5, 16, 17, 50])
 @pytest.mark.parametrize("step", ["split decode", "tree", "mixed"])
+@pytest.mark.slow
 def test_sliding_window(device, step, window):
     check(make_problem(STEPS[step], device=device), TileKind.WIDE, window=window)
 

@@ -56,6 +56,7 @@ def test_two_tenants_are_not_but_they_share_capacity(engine, tmp_path):
 
 @pytest.mark.parametrize("isolates", [True, False])
 @pytest.mark.parametrize("keys", [{}, {"key_env": "KEY_A", "other_key_env": "KEY_B"}])
+@pytest.mark.slow
 def test_a_server_with_two_salts_or_two_keys(keys, isolates, monkeypatch, tmp_path):
     monkeypatch.setenv("KEY_A", "secret-a")
     monkeypatch.setenv("KEY_B", "secret-b")

@@ -26,6 +26,7 @@ def test_measure_prints_one_json_object_and_saves_a_new_file(tmp_path):
     assert printed["first_token"][0]["floor_ms"] is None
 
 
+@pytest.mark.slow
 def test_trials_print_names_as_text_and_write_a_workload(tmp_path):
     task = {"class": "[bold]x", "segments": [{"stable": "a " * 50}, {"volatile": "b"}], "expected": "Paris"}
     (tmp_path / "tasks.json").write_text(json.dumps([task]))

@@ -124,6 +124,7 @@ def test_a_server_gives_the_same_record_with_the_gpus_as_stated():
 
 
 @pytest.mark.parametrize("reports", ["nothing", "zeros"])
+@pytest.mark.slow
 def test_timing_decides_where_a_server_reports_no_reads(reports):
     with MockServer(reports=reports, miss_delay_s=0.1) as server:
         result = measure(endpoint=Endpoint(server.url), grid=Grid((64,), (8,), (), repeats=3))
@@ -131,6 +132,7 @@ def test_timing_decides_where_a_server_reports_no_reads(reports):
     assert result.samples["reported_cached_tokens"].isna().all() == (reports == "nothing")
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_cache_gives_no_warm_samples():
     with MockServer(ttl_s=0, header_tokens=50, miss_delay_s=0.1) as server:
         result = measure(endpoint=Endpoint(server.url), grid=Grid((64,), (8,), (), repeats=3))

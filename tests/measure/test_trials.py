@@ -81,6 +81,7 @@ def test_a_long_template_header_is_not_a_hit():
 
 
 @pytest.mark.parametrize("reports", ["nothing", "zeros"])
+@pytest.mark.slow
 def test_timing_decides_where_no_read_is_reported(reports):
     with MockServer(reports=reports, miss_delay_s=0.15) as server:
         rows = on_mock(server).rows
@@ -89,6 +90,7 @@ def test_timing_decides_where_no_read_is_reported(reports):
     assert set(rows.drop(alone.index)["observed"]) == {"unknown"}
 
 
+@pytest.mark.slow
 def test_without_counts_or_a_difference_in_time_nothing_is_claimed():
     with MockServer(reports="nothing", ttl_s=0, miss_delay_s=0.1) as server:
         summary = on_mock(server).summary()

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from prefixlab import InputError, Measurement, Workload
-from prefixlab.records.measurement import DeviceFacts, EngineFacts, ModelFacts
-from prefixlab.records.prefix_tree import PrefixTree
+from prefixlab.records.measurement import DeviceFacts, EngineFacts, Estimate, ModelFacts
+from prefixlab.records.prefix_tree import PrefixTree, TreeOrigin
 
 
 @pytest.fixture
@@ -47,3 +49,19 @@ def test_a_wrong_file_is_named(tmp_path, content, message):
     with pytest.raises(InputError, match=message) as error:
         Workload.load(tmp_path / "w.json")
     assert "w.json" in str(error.value)
+
+
+def test_the_fields_of_format_2_survive_saving(tmp_path, workload):
+    estimate = Estimate("kernel tables", error_median=0.12, error_max=0.45)
+    facts = ModelFacts("m", state_bytes_per_request=2**20), DeviceFacts("H200", 4), EngineFacts("vllm")
+    Measurement(pd.DataFrame(), *facts, "2027-01-02", "test", estimate=estimate).save(tmp_path / "m.json")
+    loaded = Measurement.load(tmp_path / "m.json")
+    assert (loaded.model, loaded.estimate, loaded.evidence) == (facts[0], estimate, "estimated")
+
+    requests = workload.requests.assign(
+        project="shop", breakpoint_ttls_s=[None, [3600]], cache_write_24h_tokens=7
+    )
+    Workload(requests, replace(workload.tree, origin=TreeOrigin.INFERRED)).save(tmp_path / "w.json")
+    loaded = Workload.load(tmp_path / "w.json")
+    pd.testing.assert_frame_equal(loaded.requests, requests, check_dtype=False)
+    assert loaded.tree_origin is TreeOrigin.INFERRED

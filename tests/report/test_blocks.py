@@ -1,34 +1,10 @@
 import math
 
 import pandas as pd
-import pytest
 
-from prefixlab.base import units
 from prefixlab.report.blocks import to_csv
 from prefixlab.report.origins import without_home
 from prefixlab.report.run.page import render
-
-
-@pytest.mark.parametrize(
-    ("format_", "value", "expected"),
-    [
-        (units.usd, 1234.5, "$1,234"),
-        (units.usd, -51.7, "−$51.70"),
-        (units.usd, 0.000537, "$0.00054"),
-        (units.usd, math.nan, "unknown"),
-        (units.number, 25.137, "25.1"),
-        (units.number, pd.NA, "unknown"),
-        (units.compact, 2_010_000_000, "2.01B"),
-        (units.percent, 0.993, "99.3%"),
-        (units.percent, 0.9999, "over 99.9%"),
-        (units.percent, 0.0001, "under 0.1%"),
-        (units.percent, 0.85, "85%"),
-        (units.duration, 300, "5 min"),
-        (units.ms, 9140, "9.14 s"),
-    ],
-)
-def test_numbers_read_well(format_, value, expected):
-    assert format_(value) == expected
 
 
 def test_csv_defuses_formulas_but_not_negative_numbers():

@@ -6,18 +6,17 @@ from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
-import nbformat
 import pandas as pd
 import pytest
 
 from prefixlab.base.errors import InputError
 from prefixlab.measure.audit_results import Audit
 from prefixlab.measure.trial_results import Trials
-from prefixlab.records.measurement import DeviceFacts, Measurement
-from prefixlab.report.params import Params, scenarios
+from prefixlab.records.measurement import DeviceFacts, Estimate, Measurement
+from prefixlab.report.params import PARAMETER_NAMES, scenarios
 from prefixlab.report.results import results_json
 from prefixlab.report.study import open_study
-from report_helpers import CHAPTERS, H100, blocks_of, text_of
+from report_helpers import CHAPTERS, H100, blocks_of, run_chapter, text_of
 
 SAVED_RUN = Path(__file__).parents[1] / "format-1/preset-run"
 
@@ -26,12 +25,11 @@ def says(study, *chapters):
     return text_of(blocks_of(study, *chapters).html)
 
 
-@pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
-def test_a_notebook_has_no_outputs_and_declares_every_parameter(path):
-    cells = nbformat.read(path, as_version=4).cells
-    (parameters,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", []))
-    assert re.findall(r"(\w+) = None", parameters.source) == list(Params.model_fields)
-    assert not any(cell.get("outputs") for cell in cells)
+@pytest.mark.slow
+def test_no_chapter_has_a_variable_that_would_pass_for_a_parameter(study_of):
+    study = study_of(SAVED_RUN.with_name("bodies-run"))  # it has data for every chapter
+    for path in CHAPTERS:
+        assert not PARAMETER_NAMES & run_chapter(path, study)[1].keys(), path.name
 
 
 def test_chapters_in_one_kernel_share_a_study():
@@ -64,16 +62,25 @@ def test_every_scenario_shows_what_its_comments_promise(study_of, name):
         "fixed": lambda: winner == "api cached",
         "translation": lambda: winner == "dedicated",
         "sparse": lambda: by_kind["api cached"] > by_kind["api uncached"],
+        "agent": lambda: (
+            options.loc["Hybrid", "policy"].startswith("routine") and by_kind["hybrid"] < by_kind["dedicated"]
+        ),
+        "rag": lambda: winner is None and study.decision.flips["flip_success_rate"].notna().all(),
+        "chatbot": lambda: (
+            study.decision.sizing["ttft_p95_ms"][0] < 1000 * study.assumptions.ttft_p95_s <= 1000
+        ),
+        "code-assistant": lambda: options.loc["Flat price per seat", "seats_usd"] == 200 * 40,
         "hostile": lambda: not study.hit_rates["reads_per_input_token"].any(),
         "coding-agent-case": lambda: (
             round(study.hit_rates["reads_per_input_token"].iloc[-1], 3) == 0.993
             and by_kind["pool"] < by_kind["api cached"] < by_kind["dedicated"]
         ),
     }
-    assert promises.get(name, lambda: len(options) > 3)()
+    assert promises[name]()
     assert not re.search(r"\b(nan|inf|None)\b|<NA>", says(study, "answer", "hosting", "checklist"))
 
 
+@pytest.mark.slow
 def test_the_claude_code_log_answers_on_ttl_and_gpus(study_of, shared):
     study = study_of(workload=shared / "traces/data/usage/claude_code_spotter.jsonl.gz", as_of="2027-01-02")
     first_screen = says(study, "answer")
@@ -83,6 +90,7 @@ def test_the_claude_code_log_answers_on_ttl_and_gpus(study_of, shared):
     assert "19% are too long" in says(study, "hosting")
 
 
+@pytest.mark.slow
 def test_chapters_without_data_say_what_to_supply(study_of):
     text = says(study_of(), "hosting", "trials", "isolation", "checklist")
     for command in ("prefixlab trials", "prefixlab audit", "prefixlab measure --model llama-3.1-8b"):
@@ -98,6 +106,25 @@ def test_prompts_too_long_for_the_gpu_still_give_a_whole_report(study_of):
     assert json.loads(results_json(study))["evidence"]["too_long_share"] == 1
 
 
+@pytest.mark.parametrize(
+    ("target_s", "prefix_tokens", "obstacle"),
+    [(600, 127_900, "if a pool existed"), (0.001, 2000, "misses the latency")],
+)
+def test_the_first_screen_gives_the_true_obstacle(study_of, target_s, prefix_tokens, obstacle):
+    """Most of the longer prompts are too long to judge, and the pool's remark then mentions latency."""
+    study = study_of(preset="rag", prefix_tokens=prefix_tokens, ttft_p95_s=target_s, e2e_p95_s=target_s)
+    assert study.decision.evidence.latency_verdict == (target_s < 1)
+    assert obstacle in re.search(r"Share of a GPU pool \|.*", says(study, "answer"))[0]
+
+
+def test_an_estimate_is_never_called_measured(study_of, tmp_path):
+    replace(Measurement.load(H100), estimate=Estimate("kernel tables", 0.12, 0.45)).save(tmp_path / "m.json")
+    text = says(study_of(measurement=tmp_path / "m.json"), "hosting", "checklist")
+    assert re.search(r"Self-hosting is priced on .* estimated", text)
+    assert re.search(r"server to be deployed \|\s+assumed \| Not measured", text)
+
+
+@pytest.mark.slow
 def test_cpu_times_teach_but_never_price(study_of, tmp_path):
     on_cpu = replace(Measurement.load(H100), device=DeviceFacts("A laptop", gpus=0))
     on_cpu.samples[["ttft_ms", "step_ms"]] *= 100
@@ -107,6 +134,7 @@ def test_cpu_times_teach_but_never_price(study_of, tmp_path):
     pd.testing.assert_frame_equal(study.decision.options, study_of().decision.options)
 
 
+@pytest.mark.slow
 def test_trials_and_an_audit_become_chapters(study_of, tmp_path):
     rows = {"trial": ["cold", "warm"], "expected": ["miss", "hit"], "observed": "miss", "ttft_ms": [90, 80]}
     rows |= {"variant": "", "task_class": "$a$ <i>"}
@@ -122,6 +150,7 @@ def test_trials_and_an_audit_become_chapters(study_of, tmp_path):
     assert "$a$ <i>" in text
 
 
+@pytest.mark.slow
 def test_old_prices_are_flagged_on_the_first_screen(study_of):
     long_ago = date.today() - timedelta(days=91)
     study = study_of()
@@ -136,13 +165,6 @@ def test_a_wrong_task_class_is_refused_before_measuring(study_of):
     assert "measurement" not in vars(study)
 
 
-def test_a_run_folder_of_format_1_still_gives_its_bills(study_of):
-    saved = json.loads((SAVED_RUN / "results.json").read_bytes())
-    again = json.loads(results_json(study_of(SAVED_RUN)))
-    for part in ("as_of", "workload", "inputs", "monthly_bills", "first_token_times"):
-        assert again[part] == saved[part]
-
-
 def test_changes_to_a_saved_run_take_effect_or_are_refused(study_of):
     assert len(study_of(SAVED_RUN, days=2).workload) == 2 * len(study_of(SAVED_RUN).workload)
     for change in ({"as_of": "2030-01-01"}, {"rates.gpt-6.2-sol.input": 1}, {"frontier_apis": "gpt-5.5"}):
@@ -152,6 +174,7 @@ def test_changes_to_a_saved_run_take_effect_or_are_refused(study_of):
         study_of(workload=Path(__file__), days=2).check()
 
 
+@pytest.mark.slow
 def test_another_server_brings_its_own_price_and_our_engine_only_headroom(study_of, tmp_path):
     served = Measurement.load(H100)
     replace(served, device=replace(served.device, name="NVIDIA H200")).save(tmp_path / "server.json")

@@ -10,9 +10,13 @@ import subprocess
 import sys
 from base64 import b64decode
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from prefixlab.report.params import scenarios
+from prefixlab.report.run import chapters
+from prefixlab.report.run.jupyter import kernel_in
 from report_helpers import CHAPTERS, H100, text_of
 
 pytestmark = pytest.mark.slow
@@ -124,6 +128,25 @@ def test_a_chapter_runs_under_plain_papermill(tmp_path):
     done = run(command, tmp_path)
     assert done.returncode == 0, done.stderr
     assert "loses money" in (tmp_path / "out.ipynb").read_text(encoding="utf-8")
+    assert "unknown parameter" not in done.stderr
+
+
+def test_a_saved_chapter_runs_again_where_it_is(folder, tmp_path):
+    command = [sys.executable, "-m", "papermill", folder / "notebooks" / CHAPTERS[0].name, "out.ipynb"]
+    done = run([*command, "--cwd", folder / "notebooks"], tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "20 users" in (tmp_path / "out.ipynb").read_text(encoding="utf-8")
+
+
+def test_one_chapters_variables_never_reach_the_next(tmp_path, monkeypatch):
+    sources = ["days = 3", "import IPython.display as shown\nshown.HTML(str('days' in globals()))"]
+    for number, source in enumerate(sources):
+        notebook = new_notebook(cells=[new_markdown_cell("# Why?"), new_code_cell(source)])
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python", "language": "python"}
+        nbformat.write(notebook, tmp_path / f"{number}-chapter{number}.ipynb")
+    monkeypatch.setattr(chapters, "bundled", lambda _: tmp_path)
+    with kernel_in(tmp_path) as kernel:
+        assert "False" in chapters.run_chapters("Title", kernel, print)["report.html"]
 
 
 _PROBE = """<iframe src="report.html" width="{width}" height="900"></iframe><script>onload = () => {{

@@ -41,7 +41,7 @@ def read_number(typed: object, whole: bool = False) -> object:
         return typed
     text = typed.strip()
     power = _POWERS_OF_TEN.get(text[-1:].lower(), 0)
-    digits = (text[:-1] if power else text).lstrip("+-").strip()
+    digits = re.sub(r"^[+-]", "", text[:-1] if power else text).strip()
     if not (values := sorted(set(readings(digits).values()))):
         return typed
     value = values[0]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from prefixlab.base.units import billed, plural
-from prefixlab.cli.options import parse_ttl_s
+from prefixlab.cli.options import FormatName, parse_ttl_s
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def diagnose(
     model: Annotated[str | None, typer.Option(help="Use this model's prices and cache rules.")] = None,
     ttl: Annotated[str | None, typer.Option(help="The cache lifetime, such as 300s or 1h.")] = None,
     show_text: Annotated[bool, typer.Option("--show-text", help="Print the text that differs.")] = False,
-    format: Annotated[str | None, typer.Option(help="The requests' format, if it is not recognised.")] = None,
+    format: FormatName = None,
     contracts: Annotated[Path | None, typer.Option(help="A YAML file of your own cache rules.")] = None,
     as_json: JsonFlag = False,
 ) -> None:

@@ -1,7 +1,13 @@
 """Options that several commands take."""
 
+from typing import Annotated
+
+import typer
+
 from prefixlab.base.errors import InputError
 from prefixlab.base.typed import read_seconds
+
+FormatName = Annotated[str | None, typer.Option("--format", help="The format, if it is not recognised.")]
 
 
 def parse_ttl_s(typed: str | None) -> float | None:

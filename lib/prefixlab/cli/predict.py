@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from prefixlab.base.units import plural
+from prefixlab.cli.options import FormatName
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def predict(
     cache_tokens: Annotated[
         int | None, typer.Option(help="KV capacity of a replica, if not as measured.")
     ] = None,
-    format: Annotated[str | None, typer.Option(help="The trace's format, if it is not recognised.")] = None,
+    format: FormatName = None,
     ttft_p95_s: Annotated[
         float, typer.Option(show_default=False, help="Find the fewest GPUs for this first-token time.")
     ] = math.inf,

@@ -8,7 +8,7 @@ import typer
 
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.units import billed, plural
-from prefixlab.cli.options import parse_rates, parse_ttl_s
+from prefixlab.cli.options import FormatName, parse_rates, parse_ttl_s
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout
 
 if TYPE_CHECKING:
@@ -16,54 +16,34 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-PRICING = "With --price"
+
+def pricing(explanation: str, **settings: Any) -> Any:
+    return typer.Option(help=explanation, rich_help_panel="With --price", **settings)
 
 
 @commands.command()
 def replay(
     trace: Annotated[list[Path], typer.Argument(help="Traces, prompts or usage logs: files or folders.")],
     ttl: Annotated[
-        str | None,
-        typer.Option(
-            help="How long an idle entry lasts: 300s, 5m, 1h. Default: for ever, or with --price as sent."
-        ),
+        str | None, typer.Option(help="An idle entry's life: 300s, 5m, 1h. Default: for ever, or as sent.")
     ] = None,
     capacity_tokens: Annotated[int | None, typer.Option(min=0, help="The size of the cache.")] = None,
     price: Annotated[
-        str | None,
-        typer.Option(metavar="MODEL", help="Bill under this model's rules; 'logged' for each request's own."),
+        str | None, typer.Option(metavar="MODEL", help="Bill as this model; 'logged' for each request's own.")
     ] = None,
     curve: Annotated[
-        str | None,
-        typer.Option(metavar="ttl|capacity", help="Print the ideal cache's hits for every setting, as CSV."),
+        str | None, typer.Option(metavar="ttl|capacity", help="The ideal cache at every setting, as CSV.")
     ] = None,
-    format: Annotated[str | None, typer.Option(help="The format, if it is not recognised.")] = None,
-    placement: Annotated[
-        str | None,
-        typer.Option(help="Breakpoints: logged, end, shared or shared+end.", rich_help_panel=PRICING),
-    ] = None,
-    token_ratio: Annotated[
-        float, typer.Option(help="The model's tokens for each of the trace's.", rich_help_panel=PRICING)
-    ] = 1.0,
+    format: FormatName = None,
+    placement: Annotated[str | None, pricing("Breakpoints: logged, end, shared or shared+end.")] = None,
+    token_ratio: Annotated[float, pricing("The model's tokens for each of the trace's.")] = 1.0,
     rate: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[MODEL:]NAME=USD",
-            help="Your own rate per million tokens, such as input=3.",
-            rich_help_panel=PRICING,
-        ),
+        list[str] | None, pricing("Your own rate per million tokens: input=3.", metavar="[MODEL:]NAME=USD")
     ] = None,
-    contract: Annotated[
-        str | None, typer.Option(help="Other cache rules than the model's, by name.", rich_help_panel=PRICING)
-    ] = None,
-    contracts: Annotated[
-        Path | None, typer.Option(help="A YAML file of your own contracts.", rich_help_panel=PRICING)
-    ] = None,
+    contract: Annotated[str | None, pricing("Other cache rules than the model's, by name.")] = None,
+    contracts: Annotated[Path | None, pricing("A YAML file of your own contracts.")] = None,
     as_of: Annotated[
-        datetime.datetime | None,
-        typer.Option(
-            formats=["%Y-%m-%d"], help="The date of the rates. Default: today.", rich_help_panel=PRICING
-        ),
+        datetime.datetime | None, pricing("The date of the rates. Default: today.", formats=["%Y-%m-%d"])
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -92,11 +72,8 @@ def replay(
     from prefixlab.economics.policies import Policy, compare_policies
     from prefixlab.economics.prices import resolve_logged_prices, resolve_prices
 
-    terms: dict[str, Any] = {
-        "as_of": as_of and as_of.date(),
-        "overrides": overrides,
-        "contracts_file": contracts,
-    }
+    terms: dict[str, Any] = {"overrides": overrides, "contracts_file": contracts}
+    terms["as_of"] = as_of and as_of.date()
     prices = resolve_logged_prices(workload, **terms) if model is None else resolve_prices([model], **terms)
     asked = Policy(
         "logged" if ttl_s is None else ttl_s, cast(Any, placement), capacity_tokens=capacity_tokens

@@ -6,20 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prefixlab.base.units import billed
-from prefixlab.cli.measure import (
-    KeyEnv,
-    MaxUsd,
-    ModelName,
-    Out,
-    Price,
-    Protocol,
-    ResultFiles,
-    SelfHosted,
-    Timeout,
-    Url,
-    endpoint_if_named,
-    server_option,
-)
+from prefixlab.cli import experiments as shared
+from prefixlab.cli.experiments import ResultFiles, endpoint_if_named, server_option
 from prefixlab.cli.options import parse_ttl_s
 from prefixlab.cli.printing import JsonFlag, print_columns, show_progress, stdout
 from prefixlab.measure.endpoint import DEFAULT_MAX_USD, DEFAULT_TIMEOUT_S
@@ -35,7 +23,7 @@ commands = typer.Typer()
 @commands.command()
 def trials(
     context: typer.Context,
-    model: ModelName = None,
+    model: shared.ModelName = None,
     tasks: Annotated[Path | None, typer.Option(help="Your tasks. By default, 30 generated ones.")] = None,
     prefix_tokens: Annotated[
         int | None, typer.Option(min=64, max=1_000_000, help="The size of the generated tasks.")
@@ -44,16 +32,16 @@ def trials(
         str | None, typer.Option(help="The cache's lifetime, such as 5m. On a server this really waits.")
     ] = None,
     concurrency: Annotated[int, typer.Option(help="The most requests at once.")] = 16,
-    out: Out = None,
+    out: shared.Out = None,
     as_json: JsonFlag = False,
-    url: Url = None,
-    protocol: Protocol = None,
-    key_env: KeyEnv = None,
+    url: shared.Url = None,
+    protocol: shared.Protocol = None,
+    key_env: shared.KeyEnv = None,
     other_model: Annotated[str | None, server_option("--other-model", "A model to change to.")] = None,
-    price: Price = None,
-    max_usd: MaxUsd = DEFAULT_MAX_USD,
-    self_hosted: SelfHosted = False,
-    timeout_s: Timeout = DEFAULT_TIMEOUT_S,
+    price: shared.Price = None,
+    max_usd: shared.MaxUsd = DEFAULT_MAX_USD,
+    self_hosted: shared.SelfHosted = False,
+    timeout_s: shared.Timeout = DEFAULT_TIMEOUT_S,
 ) -> None:
     """Test a cache seven ways: cold, warm, early and late mutation, expiry, concurrency, version change."""
     from prefixlab.measure.trials import run_trials
@@ -105,25 +93,25 @@ def _print_trials(result: "Trials") -> None:
 @commands.command()
 def audit(
     context: typer.Context,
-    model: ModelName = None,
+    model: shared.ModelName = None,
     trials: Annotated[int, typer.Option(help="Timed requests of each kind.")] = 20,
     prompt_tokens: Annotated[
         int | None, typer.Option(max=1_000_000, help="By default 256, or past the provider's minimum.")
     ] = None,
     one_tenant: Annotated[bool, typer.Option("--one-tenant", help="Show what a leak looks like.")] = False,
     flood_requests: Annotated[int, typer.Option(help="New prompts sent to test eviction; 0 skips it.")] = 8,
-    out: Out = None,
+    out: shared.Out = None,
     as_json: JsonFlag = False,
-    url: Url = None,
-    protocol: Protocol = None,
-    key_env: KeyEnv = None,
+    url: shared.Url = None,
+    protocol: shared.Protocol = None,
+    key_env: shared.KeyEnv = None,
     other_key_env: Annotated[
         str | None, server_option("--other-key-env", "Your second key's variable. Without it, two salts.")
     ] = None,
-    price: Price = None,
-    max_usd: MaxUsd = DEFAULT_MAX_USD,
-    self_hosted: SelfHosted = False,
-    timeout_s: Timeout = DEFAULT_TIMEOUT_S,
+    price: shared.Price = None,
+    max_usd: shared.MaxUsd = DEFAULT_MAX_USD,
+    self_hosted: shared.SelfHosted = False,
+    timeout_s: shared.Timeout = DEFAULT_TIMEOUT_S,
 ) -> None:
     """Test by timing whether two tenants share a cache, on a deployment that you operate."""
     from prefixlab.measure.audit import run_audit

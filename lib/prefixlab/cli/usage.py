@@ -9,7 +9,7 @@ import typer
 
 from prefixlab.base.typed import written_ttl_s
 from prefixlab.base.units import billed, duration, is_unknown, number
-from prefixlab.cli.options import parse_rates
+from prefixlab.cli.options import FormatName, parse_rates
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _BY_MODEL = {"requests": "Requests", "input_tokens": "Input", "cache_read_tokens
 @commands.command()
 def usage(
     logs: Annotated[list[Path], typer.Argument(help="Usage logs: files or folders, plain or gzipped.")],
-    format: Annotated[str | None, typer.Option(help="The logs' format, if it is not recognised.")] = None,
+    format: FormatName = None,
     model: Annotated[str | None, typer.Option(help="The model of requests that name none.")] = None,
     rate: Annotated[
         list[str] | None,

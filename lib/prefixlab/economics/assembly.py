@@ -41,10 +41,14 @@ def assemble(
     ttl: str | None = None,
     key: bytes | None = None,
 ) -> Assembled:
-    """Stable segments become the system prompt, and volatile ones the newest user message.
+    """A request body in which stable segments are the system prompt, and volatile ones the newest message.
 
     `history` is None for a one-off request and [] for a conversation's first turn. `api` is "anthropic",
     "openai-responses" or "openai-chat"; by default the first for Claude and the second for other models.
+
+    >>> segments = [pl.Segment("Why?", stable=False), pl.Segment("Be brief.", stable=True)]
+    >>> pl.assemble(segments, model="claude-sonnet-5").body["system"]
+    [{'type': 'text', 'text': 'Be brief.', 'cache_control': {'type': 'ephemeral'}}]
     """
     contract = contracts_for(model)[0]
     api = api or ("anthropic" if contract.dialect == "anthropic" else "openai-responses")

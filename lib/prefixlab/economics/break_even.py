@@ -38,7 +38,7 @@ def break_even_table(prices: Prices) -> pd.DataFrame:
 
 def prefix_cost_usd(rates: Rates, prefix_tokens: int, uses: int, writes: int = 1) -> float:
     """The cost of a cached prefix that is used `uses` times, of which `writes` find it absent."""
-    return prefix_tokens * (writes * rates.cache_write + (uses - writes) * rates.cache_read) / 1e6
+    return rates.cost_usd(cache_write=writes * prefix_tokens, cache_read=(uses - writes) * prefix_tokens)
 
 
 def trim_pays_after(deleted_tokens: int, surviving_tokens: int, write: float, read: float) -> float:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from prefixlab.economics.bills import bill, price_names
-from prefixlab.economics.prices import Overrides, resolve_logged_prices
+from prefixlab.economics.prices import resolve_logged_prices
+from prefixlab.economics.prices.resolve import Overrides
 from prefixlab.records.prices import Prices
 from prefixlab.records.workload import Workload, write_columns
 from prefixlab.workload.hit_rates import HitRates, hit_rates
@@ -33,10 +34,13 @@ def summarize_usage(
     model: str | None = None,
     overrides: Overrides | None = None,
 ) -> UsageSummary:
-    """Add up the reported counts and bill each request at the rates of its own day.
+    """What a log says was cached, and its bill at the rates of each request's day, in all and by model.
 
     `model` stands in for requests that name none. Without `prices`, they are looked up, with any
     `overrides` as `resolve_prices` takes them. A charge that the log itself reports is preferred to ours.
+
+    >>> pl.summarize_usage(pl.read_workload("usage.csv")).totals["cache_read_tokens"]
+    11500
     """
     if model is not None:
         workload = replace(workload, requests=workload.requests.fillna({"model": model}))

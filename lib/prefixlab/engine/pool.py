@@ -48,7 +48,7 @@ class Pool:
 
 
 def free_bytes(device: torch.device) -> int:
-    """On a GPU this first gives back what dead engines hold: their compiled layers are reference cycles."""
+    """The device's free memory. Dead engines are collected first: compiled layers are reference cycles."""
     if device.type != "cuda":
         return psutil.virtual_memory().available
     gc.collect()

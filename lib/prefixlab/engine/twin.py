@@ -15,7 +15,7 @@ from transformers import AttentionInterface, PreTrainedModel
 
 @dataclass(frozen=True)
 class ModelProfile:
-    """What the engine needs to know about a model."""
+    """The shapes and limits that the engine found when it examined a model."""
 
     attention_layers: list[nn.Module]  # the twin's
     heads: int

@@ -140,10 +140,10 @@ class _Run:
     def _time(self, group: Group, call: Call) -> bool:
         """Record a request, and say whether it was answered. Its one output token may have no content."""
         result = self._send(call)
-        self.samples += [{"group": group, "failure": RATE_LIMIT}] * result.retries
+        self.samples += [{"group": group.value, "failure": RATE_LIMIT}] * result.retries
         if result.failure or group != Group.WRITE:
             counts = {"input_tokens": result.input_tokens, "cache_read_tokens": result.cache_read_tokens}
             self.samples.append(
-                {"group": group, "time_ms": result.e2e_ms, "failure": result.failure} | counts
+                {"group": group.value, "time_ms": result.e2e_ms, "failure": result.failure} | counts
             )
         return result.failure is None

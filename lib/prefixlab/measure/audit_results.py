@@ -92,7 +92,7 @@ class Audit:
 
     @property
     def verdict(self) -> Isolation:
-        """A reported read is evidence, as timing is."""
+        """Whether the tenants share a cache, by timing or by a read that the target reported."""
         same, other = self.tests().to_dict("records")
         if other["detected"] or self._leaked_reads():
             return Isolation.SHARED

@@ -9,6 +9,7 @@ import pandas as pd
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.files import bundled
 from prefixlab.base.tables import table_to_json, typed_table
+from prefixlab.base.units import plural, when
 from prefixlab.records.saved import open_record, save_record
 
 DEFAULT_MEASUREMENT = "h100-llama-3.1-8b-vllm"  # prices self-hosting unless the user has a better one
@@ -127,6 +128,16 @@ class Measurement:
     @property
     def evidence(self) -> Literal["measured", "estimated"]:
         return "estimated" if self.estimate else "measured"
+
+    @property
+    def description(self) -> str:
+        """Such as: llama-3.1-8b (bfloat16, random weights) under vllm on 1 × NVIDIA H100, 2027-01-02."""
+        model, device = self.model, self.device
+        details = ", ".join(filter(None, [model.dtype, when(model.random_weights, "random weights")]))
+        hardware = f"{device.gpus} × {device.name}" if device.gpus else device.name
+        hardware += when(device.threads and not device.gpus, f" with {plural(device.threads or 0, 'thread')}")
+        name = f"{model.name} ({details})" if details else model.name
+        return f"{name} under {self.engine.name} on {hardware}, {self.date[:10]}"
 
     def save(self, path: str | Path) -> None:
         save_record(path, "Measurement", asdict(self) | {"samples": table_to_json(self.samples)})

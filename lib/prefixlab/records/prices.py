@@ -1,6 +1,7 @@
 """The rates and cache rules of one run, frozen so that a rerun on any day gives the same bill."""
 
 import datetime
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -39,6 +40,11 @@ class Rates(Frozen):
         """The known rates, by the names that contracts, overrides and tables give them."""
         writes = {write_name(ttl_s): rate for ttl_s, rate in sorted(self.writes_by_ttl_s.items())}
         return self.model_dump(exclude={"writes_by_ttl_s", "above_input_tokens"}, exclude_none=True) | writes
+
+    def cost_usd(self, **tokens: float) -> float:
+        """Of so many tokens at each named rate, such as `input=500`. NaN if a rate is unknown."""
+        rates = self.by_name()
+        return sum(count * rates.get(name, math.nan) for name, count in tokens.items() if count) / 1e6
 
 
 def rate_names() -> list[str]:

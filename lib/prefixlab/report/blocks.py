@@ -62,6 +62,10 @@ def missing(what: str, remedy: str, command: str) -> Html:
     return Html(parts.missing(what, remedy, command))
 
 
+def aside(body: Html) -> Html:
+    return Html(parts.aside(body.html), body.files)
+
+
 def label(kind: str) -> str:
     """A Format that shows a word as a small coloured label."""
     return parts.marks([kind])
@@ -91,17 +95,15 @@ def figure(drawing: Figure, data: pd.DataFrame, name: str, caption: str, *eviden
 
 
 def captioned(body: Html, data: pd.DataFrame, name: str, caption: str, *evidence: Evidence) -> Html:
-    link = download(f"tables/{name}.csv", to_csv(data), "CSV")
-    return Html(parts.captioned(body.html, caption, evidence, link.html), {**body.files, **link.files})
+    path, csv = f"tables/{name}.csv", to_csv(data)
+    return Html(
+        parts.captioned(body.html, caption, evidence, _link(path, csv, "CSV")), {**body.files, path: csv}
+    )
 
 
-def download(path: str, content: str, text: str, lead_in: str | None = None) -> Html:
-    """A file of the run folder, and a link that holds a copy, since the report often travels alone.
-
-    With a `lead_in`, even an empty one, the link is a paragraph of its own.
-    """
-    link = parts.download(path.rpartition("/")[2], _data_address("text/plain", content), text)
-    return Html(link if lead_in is None else parts.say("", lead_in + link, []), {path: content})
+def download(path: str, content: str, text: str, lead_in: str = "") -> Html:
+    """A file of the run folder, and a paragraph with a link to it."""
+    return Html(parts.say("", lead_in + _link(path, content, text), []), {path: content})
 
 
 def to_csv(data: pd.DataFrame) -> str:
@@ -114,6 +116,11 @@ def to_csv(data: pd.DataFrame) -> str:
     texts = data.select_dtypes(exclude=["number", "bool"]).columns
     safe = data.assign(**{name: data[name].map(defused) for name in texts}).rename(columns=defused)
     return safe.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+
+
+def _link(path: str, content: str, text: str) -> Markup:
+    """It holds a copy of the file, since the report often travels alone."""
+    return parts.download(path.rpartition("/")[2], _data_address("text/plain", content), text)
 
 
 def _data_address(media_type: str, content: str) -> str:

@@ -93,7 +93,7 @@ class Inputs:
 
     @cached_property
     def serving_measurement(self) -> Measurement:
-        """This never waits for a sweep, since that would time our own engine, which nobody deploys."""
+        """The Measurement that prices self-hosting. A sweep is of our own engine, so none is run."""
         if not self.params.serving_measurement:
             return deployable(self.measurement if self.params.measurement else None)
         same = self.params.serving_measurement == self.params.measurement

@@ -114,11 +114,15 @@ class Study(Inputs):
 
 
 def open_study(variables: Mapping[str, Any]) -> Study:
-    """The Study for a notebook's parameters, given its `globals()`. Chapters in one kernel share it."""
+    """The Study for a notebook's `params` and any single parameters, given its `globals()`.
+
+    Chapters that run in one kernel get the same Study, so that each result is computed once.
+    """
     given = {
         name: value for name, value in variables.items() if name in PARAMETER_NAMES and value is not None
     }
-    return _study_for(Path.cwd(), load_params(overrides=given).model_dump_json(exclude_unset=True))
+    params = load_params(variables.get("params"), given)
+    return _study_for(Path.cwd(), params.model_dump_json(exclude_unset=True))
 
 
 @lru_cache(maxsize=1)

@@ -46,7 +46,13 @@ def summarize_ideal(
 def replay_ideal(
     workload: Workload, *, ttl_s: float | None = None, capacity_tokens: int | None = None
 ) -> "pd.Series[int]":
-    """The cached tokens of each request. Without a capacity, a usage log keeps its warm starts."""
+    """Each request's cached tokens, in a cache with this lifetime and capacity and no provider's rules.
+
+    Without a capacity, a usage log keeps the reads that only traffic outside the log can explain.
+
+    >>> pl.replay_ideal(pl.generate_workload("fixed"), ttl_s=300).head(3).tolist()
+    [0, 20000, 20000]
+    """
     if not (ttl_s is None or ttl_s >= 0) or not (capacity_tokens is None or capacity_tokens >= 0):
         raise InputError("The TTL and the capacity must be zero or more.")
     workload = with_prefix_tree(workload)

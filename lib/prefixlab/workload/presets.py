@@ -129,7 +129,11 @@ class Traffic(Frozen):
 
 
 def generate_workload(preset: str | Traffic = "fixed", **numbers: Any) -> Workload:
-    """The same Workload for the same preset, numbers and seed. `numbers` are fields of Traffic."""
+    """A Workload of invented traffic: a preset's, changed by `numbers`, which are fields of Traffic.
+
+    >>> len(pl.generate_workload("chatbot", requests_per_hour=50, hours_per_day=2))
+    100
+    """
     given = preset.model_dump() if isinstance(preset, Traffic) else {"preset": preset}
     with explaining():
         traffic = Traffic.model_validate(given | numbers)

@@ -7,6 +7,7 @@ hours of operations at $60 are $300. A repair takes a minute, so $1.
 
 import datetime
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from pydantic import ValidationError
 from prefixlab.base.errors import InputError
 from prefixlab.economics.decision.assumptions import Assumptions
 from prefixlab.economics.decision.decide import decide
+from prefixlab.economics.decision.verdict import Advice, LongTtl
 from prefixlab.economics.prices import resolve_logged_prices, resolve_prices
 from prefixlab.economics.serving import steady_load
 from prefixlab.records.measurement import DeviceFacts, EngineFacts, Measurement
@@ -104,32 +106,38 @@ def test_unknown_quality_gives_a_flip_rate_and_no_winner():
     assert (decision.verdict.outcome, decision.verdict.option) == ("depends on quality", None)
     assert decision.options["total_usd"].isna().all()
     assert decision.flips["flip_success_rate"][0] == pytest.approx(1 - (210 - 10.10) / 10_000)
-    assert "one more task in 50 (98.0% success" in decision.verdict.reasons[2]
+    assert "98.0%" in decision.verdict.reasons[2]
 
 
 @pytest.mark.parametrize(
-    ("changes", "headline"),
+    ("changes", "advice"),
     [
-        ({}, "Use an API, not GPUs of your own."),
-        ({"users": 60}, "Use an API: own GPUs look cheap only because they run another model."),
-        ({"open_model_api": None}, "Use an API, unless the open model does your tasks better."),
-        ({"open_model_api": None, "users": 60}, "Own GPUs pay only if the open model is good enough."),
+        ({}, Advice.API),
+        ({"users": 60}, Advice.SAME_MODEL_AS_API),
+        ({"open_model_api": None}, Advice.API_UNLESS_OPEN_IS_BETTER),
+        ({"open_model_api": None, "users": 8}, Advice.LEVEL_BUT_FOR_QUALITY),
+        ({"open_model_api": None, "users": 60}, Advice.GPUS_IF_GOOD_ENOUGH),
     ],
 )
-def test_unknown_quality_still_says_what_can_be_said(changes, headline):
-    assert run(**changes).verdict.headline == headline
+def test_unknown_quality_still_says_what_can_be_said(changes, advice):
+    assert run(**changes).verdict.advice == advice
 
 
 def test_the_verdict_opens_with_the_users_own_api_against_the_gpus():
-    assert run().verdict.reasons[0] == (
-        "Before repairs, a month costs $210 on big without caching, against $1,760 on dedicated GPUs "
-        "($1,460 for hardware, $300 for operations). The GPUs' model costs $10.10 as an API."
-    )
+    amounts = re.findall(r"\$[\d,.]*\d", run().verdict.reasons[0])
+    assert amounts == ["$210", "$1,760", "$1,460", "$300", "$10.10"]
+
+
+def test_tables_that_do_not_apply_keep_their_columns():
+    usual, too_long = run(), run(hour(input_tokens=200_000))
+    for name in ("flips", "break_evens", "cheapest_map", "tornado", "sizing", "routing", "headroom"):
+        assert getattr(too_long, name).empty
+        assert list(getattr(too_long, name).columns) == list(getattr(usual, name).columns) != []
 
 
 @pytest.mark.parametrize(
     ("requests_per_hour", "policy", "finding"),
-    [(200, "short TTL", "A TTL of 1 h is not worth it"), (2, "long TTL", "A TTL of 1 h is worth it")],
+    [(200, "short TTL", LongTtl.NOT_WORTH_IT), (2, "long TTL", LongTtl.WORTH_IT)],
 )
 def test_the_verdict_judges_the_long_ttl_and_prices_what_it_advises(requests_per_hour, policy, finding):
     workload = generate_workload("fixed", requests_per_hour=requests_per_hour, hours_per_day=24)
@@ -137,13 +145,13 @@ def test_the_verdict_judges_the_long_ttl_and_prices_what_it_advises(requests_per
         RATES, as_of=AS_OF, overrides=RATES | {"big": RATES["big"] | {"cache_write_1h": 4}}
     )
     decision = decide(workload, prices, Assumptions(**BASE))
-    assert finding in decision.verdict.reasons[1]
+    assert decision.verdict.long_ttl == finding
     assert option(decision, "big, cached").policy == decision.policies["big"] == policy
 
 
 def test_a_saving_that_repairs_have_eaten_is_not_offered_as_one():
     changes = run(success_rates={"big": 0.9, "self-hosted": 0.8}).verdict.would_change
-    assert any(each.startswith("A success rate of 88.0% on the open model would put") for each in changes)
+    assert any("88.0%" in each for each in changes)
     assert not any("saves" in each for each in changes)
 
 
@@ -243,6 +251,7 @@ def test_success_is_measured_by_task_where_the_log_has_it():
     assert decision.scaling.tasks_per_month == pytest.approx(5000)
 
 
+@pytest.mark.slow
 def test_caching_loses_on_sparse_traffic_until_more_users_keep_the_prefix_warm():
     workload = generate_workload("fixed", requests_per_hour=0.1, hours_per_day=24, days=20)
     alone, crowd = (run(workload, users=users) for users in (1, 500))

@@ -14,6 +14,7 @@ from prefixlab.economics.serving.predict import check_loads, fewest_gpus, predic
 from prefixlab.economics.serving.server import describe_server
 from prefixlab.economics.serving.sizing import Sizing, Targets
 from prefixlab.economics.serving.steady_load import SteadyTraffic, active_times_s
+from prefixlab.economics.serving.trust import latency_bias
 from prefixlab.records.measurement import Measurement
 from prefixlab.records.workload import Workload
 from prefixlab.workload.presets import generate_workload
@@ -41,14 +42,18 @@ def test_held_out_loads_are_predicted_from_the_grid_alone(loads):
     checks = pd.DataFrame(check_loads(replace(VLLM, load_checks=[]), loads))
     errors = (checks["predicted_ms"] / checks["measured_ms"] - 1).abs()
     assert len(errors) == 12
-    assert errors.median() <= 0.10
-    assert errors.max() <= 0.40
+    assert errors.median() <= 0.035  # the manual states these two
+    assert errors.max() <= 0.11
 
 
-def test_the_bundled_checks_are_those_of_this_simulator(loads):
+def test_the_bundled_allowance_for_bias_covers_every_recorded_load(loads):
     """After a change to the model, save the Measurement again with `load_checks = check_loads(...)`."""
-    now, bundled = pd.DataFrame(check_loads(VLLM, loads)), pd.DataFrame(VLLM.load_checks)
-    pd.testing.assert_frame_equal(now, bundled, rtol=0.01)
+    for load in loads.values():
+        predicted = predict(load, VLLM).summary
+        for latency, bias in zip(("ttft", "e2e"), latency_bias(VLLM), strict=True):
+            for percent in (50, 95):
+                real_ms = np.percentile(load.requests[f"{latency}_ms"], percent)
+                assert 1 <= bias < 1.15 and real_ms <= 1.001 * bias * predicted[f"{latency}_p{percent}_ms"]
 
 
 def test_cached_tokens_are_those_that_vllm_reported(loads):

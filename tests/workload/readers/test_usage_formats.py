@@ -5,6 +5,7 @@ import json
 import pytest
 
 from prefixlab import InputError
+from prefixlab.contracts import long_lifetimes
 from prefixlab.workload.readers import read_workload
 from usage_logs import USAGE_CASES, anthropic_usage, chat, claude_code_line, message, rows, write_lines
 
@@ -358,3 +359,15 @@ def test_reasoning_that_is_only_in_a_chat_total_is_output(read, model, total, re
     usage = {"prompt_tokens": 1000, "completion_tokens": 5, "total_tokens": total}
     usage["completion_tokens_details"] = {"reasoning_tokens": reasoning}
     assert read({"model": model, "usage": usage}).requests.output_tokens.tolist() == [output]
+
+
+def test_a_lifetime_that_is_added_to_the_contracts_is_read_from_logs(tmp_path, monkeypatch):
+    monkeypatch.setitem(long_lifetimes(), 86_400, long_lifetimes()[3600])
+    usage = {
+        "input_tokens": 1,
+        "cache_read_input_tokens": 0,
+        "cache_creation": {"ephemeral_24h_input_tokens": 90},
+    }
+    (tmp_path / "log.jsonl").write_text(json.dumps({"project": "shop", "response": {"usage": usage}}))
+    request = read_workload(tmp_path / "log.jsonl").requests.iloc[0]
+    assert request[["project", "input_tokens", "cache_write_24h_tokens"]].tolist() == ["shop", 91, 90]

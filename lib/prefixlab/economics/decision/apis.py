@@ -46,7 +46,7 @@ class Apis:
         return self._cached(self._workload, self.comparisons[name], name, load, rows)
 
     def best(self, name: str, load: float, rows: pd.Series | None = None) -> tuple[PolicyName, ApiBill]:
-        """Like `cached`, unless no cache is as good."""
+        """The best policy and its bill, where using no cache is a candidate too."""
         return _best_of(self.uncached(name, rows), *self.cached(name, load, rows))
 
     def bill_for_rest(self, rows: pd.Series, load: float) -> ApiBill:
@@ -57,22 +57,17 @@ class Apis:
             requests = self._workload.requests[rows].drop(columns="cache_read_tokens")
             rest = replace(self._workload, requests=requests)
             comparison = compare_policies(rest, self._prices, **self._priced_as(self.reference))
-            cached = self._cached(rest, comparison, self.reference, load)
+            cached = self._cached(rest, comparison, self.reference, load, None)
             _, self._rest_bills[key] = _best_of(_bill(comparison, PolicyName.NO_CACHE), *cached)
         return self._rest_bills[key]
 
     def rates(self, name: str) -> Rates:
-        """For AS_LOGGED, those of the commonest model."""
+        """An API's base rates. AS_LOGGED has those of the log's commonest model."""
         model = price_names(self._workload.requests).mode()[0] if name == AS_LOGGED else name
         return self._prices[model].rates()
 
     def _cached(
-        self,
-        workload: Workload,
-        comparison: Comparison,
-        name: str,
-        load: float,
-        rows: pd.Series | None = None,
+        self, workload: Workload, comparison: Comparison, name: str, load: float, rows: pd.Series | None
     ) -> tuple[PolicyName, ApiBill]:
         costs = comparison.costs.drop(PolicyName.NO_CACHE)
         saved_usd = 0.0  # under the short TTL, because more users keep prefixes warm

@@ -133,7 +133,7 @@ class Assumptions(Frozen):
         return self.repair_minutes / 60 * self.wage_usd_per_hour
 
     def resolved(self, workload: Workload, measurement: Measurement | None = None) -> Self:
-        """With the APIs and the GPU's prices filled in, so that a rerun does not depend on their defaults."""
+        """A copy with the APIs and the GPU's prices filled in, so that a rerun needs no defaults."""
         measurement = deployable(measurement)
         listed = listed_gpu(measurement.device.name)
         filled: dict[str, Any] = {}

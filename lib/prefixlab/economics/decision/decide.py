@@ -10,7 +10,7 @@ from prefixlab.economics.decision import sensitivity, sentences, thresholds
 from prefixlab.economics.decision.assumptions import MONTH_HOURS, SELF_HOSTED, Assumptions
 from prefixlab.economics.decision.gpu_prices import GpuPrice, deployable, purchase_price, rent_price
 from prefixlab.economics.decision.hosting import Deployment
-from prefixlab.economics.decision.ledger import Kind, Ledger, Obstacle, Option, SuccessOrigin
+from prefixlab.economics.decision.ledger import Kind, Ledger, Option, SuccessOrigin
 from prefixlab.economics.decision.options import OptionBuilder
 from prefixlab.economics.decision.scaling import Scaling, in_working_time, scale_to_month
 from prefixlab.economics.decision.summing_up import Verdict, sum_up
@@ -37,7 +37,7 @@ class OptionRow:
     model: str
     policy: str
     eligible: bool
-    obstacle: Obstacle | None  # the first, if it is not eligible
+    obstacle: str | None  # the first Obstacle, if it is not eligible
     remark: str
     gpus: float
     api_usd: float
@@ -61,7 +61,7 @@ class OptionRow:
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """Money is USD a month. The tables about GPUs have no rows if no request fits on them."""
+    """What `decide` returns, in USD a month. The tables about GPUs have no rows if no request fits."""
 
     verdict: Verdict
     scaling: Scaling
@@ -91,10 +91,14 @@ def decide(
     measurement: Measurement | None = None,
     engine_measurement: Measurement | None = None,
 ) -> Decision:
-    """Price every way to serve `workload` for a month. `prices` must hold `assumptions.api_models(...)`.
+    """The monthly cost of every way to serve `workload`, a verdict, and what would change it.
 
-    Self-hosting is priced on `measurement` if that is of a server on GPUs, or else on the bundled vLLM one.
-    A GPU Measurement of prefixlab's own engine, given as either argument, appears only as headroom.
+    `prices` must hold `assumptions.api_models(workload)`; by default they are today's. Self-hosting is
+    priced on `measurement` if that is of a server on GPUs, or else on the bundled vLLM one. A GPU
+    Measurement of prefixlab's own engine, given as either argument, appears only as headroom.
+
+    >>> pl.decide(pl.read_workload("usage.csv"), assumptions=pl.Assumptions(users=2)).verdict.outcome
+    'depends on quality'
     """
     served = deployable(measurement)
     assumed = (assumptions or Assumptions()).resolved(workload, served)
@@ -159,7 +163,7 @@ def _option_row(ledger: Ledger, option: Option, reference_api: str) -> OptionRow
         option.model,
         sentences.policy(option),
         option.eligible,
-        next(iter(option.obstacles), None),
+        option.obstacles[0].value if option.obstacles else None,
         sentences.remark(option, ledger.assumptions, reference_api),
         **vars(month),
         serving_usd=month.serving_usd,

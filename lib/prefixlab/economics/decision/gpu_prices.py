@@ -59,7 +59,7 @@ def listed_gpu(device_name: str) -> GpuListing | None:
 
 
 def rent_price(device_name: str, usd_per_hour: float) -> GpuPrice:
-    """A listed rent keeps its source and the spread between vendors. Any other is the user's quote."""
+    """A rent with its source and range: the vendors' spread if it is listed, else that of a quote."""
     listed = listed_gpu(device_name) or GpuListing(device_name, [])
     rents = {rent.usd_per_hour: rent for rent in listed.rents}
     if rent := rents.get(usd_per_hour):

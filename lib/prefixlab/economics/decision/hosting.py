@@ -76,13 +76,13 @@ class Deployment:
         return assess_trust(self.measurement, runs, too_long_share=float(1 - self.fits.mean()))
 
     def users_per_gpu(self, caching: bool = True) -> float:
-        """NaN if no request fits, or no fleet meets the targets."""
+        """How many users one GPU serves within the targets. NaN if no request fits, or no fleet can."""
         if not self.fits.any() or not (sizing := self.size(caching)).meets_targets:
             return math.nan
         return self.scaling.users * sizing.load_per_replica / sizing.load / self.server.gpus
 
     def sizing_table(self) -> pd.DataFrame:
-        """With the cache and without. Empty if no request fits."""
+        """The fewest GPUs and their latencies, with the cache and without. Empty if no request fits."""
         cases = (True, False) if self.fits.any() else ()
         rows = [self.size(each).row() | {"users_per_gpu": self.users_per_gpu(each)} for each in cases]
         return pd.DataFrame(rows, columns=[*SIZING_COLUMNS, "users_per_gpu"]).astype({"gpus": "Int64"})

@@ -23,7 +23,7 @@ class Obstacle(StrEnum):
 
 @dataclass(frozen=True)
 class ApiBill:
-    """For the log, at list prices."""
+    """What an API charges for the log itself, at list prices and before scaling to a month."""
 
     input_usd: float = 0.0  # with cache reads, writes, storage and upkeep
     output_usd: float = 0.0
@@ -50,7 +50,7 @@ class Hosting:
     latency_judged: bool  # false if most requests lie outside the measured range
 
     def replicas_for(self, demand: float) -> int:
-        """For `demand` times the planned load. A smaller fleet is given no more load per replica."""
+        """The replicas that `demand` times the planned load needs. Fewer never get more load each."""
         if demand <= 1:
             return math.ceil(self.replicas * demand - 1e-9)
         return max(self.replicas, math.ceil(self.replicas * demand / self.headroom - 1e-9))
@@ -85,7 +85,7 @@ class Option:
 
     @property
     def runs_open_model(self) -> bool:
-        """For every request that fits it, so that such options are equally good."""
+        """Whether the open model gets every request that fits it. Such options have equal quality."""
         return self.model == SELF_HOSTED and self.kind != "hybrid"
 
 
@@ -149,12 +149,12 @@ class Ledger:
         return month
 
     def compared_usd(self, option: Option, what_if: WhatIf = WhatIf()) -> float:
-        """What options are ranked by."""
+        """The monthly cost that options are ranked by: with repairs only if every option's are known."""
         month = self.month(option, what_if)
         return month.serving_usd + month.repair_usd if self.counts_repairs else month.serving_usd
 
     def ranked(self, options: list[Option]) -> list[Option]:
-        """Those that can be recommended, cheapest first."""
+        """The options that can be recommended, cheapest first."""
         return sorted((option for option in options if option.eligible), key=self.compared_usd)
 
     def success_rate(self, option: Option) -> float:

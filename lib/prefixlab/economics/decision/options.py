@@ -32,7 +32,7 @@ class OptionBuilder:
         self.notes: list[str] = []
 
     def api_options(self, crowd: float = 1) -> list[Option]:
-        """At `crowd` times the planned number of users, who keep each other's prefixes warm."""
+        """Every option without own GPUs, for `crowd` times the planned users, who keep prefixes warm."""
         load = crowd * self.load
         options = [option for name in self.apis.frontier for option in self._frontier(name, load)]
         if self.assumptions.seat_usd_per_month is not None:

@@ -53,7 +53,7 @@ def swings(ledger: Ledger) -> list[Swing]:
 
 
 def cost_range(ledger: Ledger, option: Option) -> tuple[float, float]:
-    """The errors are independent, so they add in quadrature: each side for itself, as they are lopsided."""
+    """An option's lowest and highest likely cost. Independent errors add in quadrature on each side."""
     base_usd, factor = ledger.compared_usd(option), ledger.scaling.factor
     moves = [[-factor * option.bill.less_usd, factor * option.bill.more_usd]] + [
         [ledger.compared_usd(option, what_if) - base_usd for what_if in swing.ends()]

@@ -133,10 +133,10 @@ def flip(ledger: Ledger, point: Flip) -> str:
     if 0 < share < 0.1:
         more = f"one more task in {number(1 / share, digits=2)}"
     if point.saving_usd <= 0:
-        dearer = f"{choice} costs {usd(-point.saving_usd)} a month more; {repair}"
+        costs_more = f"{choice} costs {usd(-point.saving_usd)} a month more; {repair}"
         if share >= 1 or point.flip_success_rate > 1 >= point.api_success_rate:
-            return f"{dearer}, no success rate makes up for that."
-        return f"{dearer}, the open model would have to get {more} right."
+            return f"{costs_more}, no success rate makes up for that."
+        return f"{costs_more}, the open model would have to get {more} right."
     if ledger.compared_usd(point.option) > ledger.compared_usd(point.api):  # repairs have eaten the saving
         needed = f"A success rate of {point.flip_success_rate:.1%} on the open model"
         return f"{needed} would put {phrase(point.option)} ahead of {phrase(point.api)}, {repair}."

@@ -37,7 +37,7 @@ def sum_up(
     break_evens: list[BreakEven],
     tornado: list[TornadoRow],
 ) -> Verdict:
-    """`policies` are the reference API's."""
+    """The findings with their sentences. `policies` are those of the reference API."""
     leader, rival, reference = found.leader, found.rival, found.reference
     by_kind = {option.kind: option for option in options if option.model == reference.model}
     caching = sentences.caching(ledger, by_kind["api uncached"], by_kind["api cached"])

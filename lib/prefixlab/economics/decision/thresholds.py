@@ -55,7 +55,7 @@ def flips(ledger: Ledger, options: list[Option]) -> list[Flip]:
 def break_evens(
     ledger: Ledger, dedicated: Option, offers: list[Option], builder: OptionBuilder
 ) -> list[BreakEven]:
-    """More users hit more often, so a break-even far above the plan is found again at their lower bill."""
+    """A BreakEven for each offer. One far above the plan is found again, since more users hit more."""
     found = [_break_even(ledger, dedicated, api) for api in offers]
     far = [each.users for each in found if 2 * ledger.scaling.users < each.users < math.inf]
     if not far:

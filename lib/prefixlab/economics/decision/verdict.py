@@ -42,7 +42,10 @@ class Findings:
 
 
 def weigh_options(ledger: Ledger, options: list[Option], reference_api: str) -> Findings:
-    """Without success rates only the open model's options compete, if they lie on both sides."""
+    """The cheapest option, its rival, and what can be advised.
+
+    Without success rates only the open model's options compete, if there is one on each side.
+    """
     ranked = ledger.ranked(options)
     reference = next(each for each in ranked if each.model == reference_api and each.policy)
     if not ledger.counts_repairs:
@@ -61,7 +64,7 @@ def weigh_options(ledger: Ledger, options: list[Option], reference_api: str) -> 
 
 
 def judge_long_ttl(comparison: Comparison, chosen: PolicyName | None) -> LongTtl | None:
-    """`chosen` is the policy that the options are priced with. None if the question does not arise."""
+    """Whether the long lifetime pays, given the `chosen` policy. None if the question does not arise."""
     bills = comparison.costs
     if PolicyName.LONG_TTL not in bills or chosen == PolicyName.NO_CACHE:
         return None

@@ -28,7 +28,7 @@ class Miss(NamedTuple):
 
 
 def blame(pair: Pair, lookup: Lookup, prompts: list[Prompt], ends: list[TextNode]) -> Miss | None:
-    """A difference in the prompt, or else a rule of the provider. None if nothing worth having was lost."""
+    """A request's Miss: a difference in its prompt, or else a provider's rule. None if it lost little."""
     prompt, contract = prompts[pair.request_index], lookup.contract
     markers = list(prompt.breakpoints()) if lookup.by_markers else []
     if markers and not honoured_markers(markers, contract):
@@ -63,12 +63,11 @@ def lost_usd(miss: Miss, lookup: Lookup, rates: Rates) -> float:
     """What the lost tokens cost, written again or as plain input, less the price of reading them."""
     if miss.also:
         return 0.0
-    paid, start = 0.0, lookup.read
-    for name, tokens in [*lookup.writes.items(), ("input", miss.end)]:
-        if (lost := min(start + tokens, miss.end) - max(start, miss.start)) > 0:
-            paid += lost * rates.by_name().get(name, math.nan)
+    paid_as, start = {}, lookup.read
+    for rate, tokens in [*lookup.writes.items(), ("input", miss.end)]:
+        paid_as[rate] = max(min(start + tokens, miss.end) - max(start, miss.start), 0)
         start += tokens
-    return (paid - (miss.end - miss.start) * rates.cache_read) / 1e6
+    return rates.cost_usd(**paid_as) - rates.cost_usd(cache_read=miss.end - miss.start)
 
 
 def _never_stored(
@@ -101,8 +100,6 @@ def _changed_prompt(pair: Pair, lookup: Lookup, earlier: Prompt) -> Miss | None:
     if divergence is None or divergence.cause is None:
         return None
     reusable = tokens_in_bytes(divergence.reusable)
-    if reusable >= lookup.contract.shortest_entry_tokens:  # the rest of an interval could never be read
-        reusable -= reusable % lookup.contract.step_tokens
     unspoilt = lookup.stored if lookup.by_markers else tokens_in_bytes(pair.common)
     spoilt = reusable - max(unspoilt, tokens_in_bytes(divergence.spoilt_from))
     # A small loss counts where it is no accident: the client meant these very messages to be read.
@@ -110,6 +107,8 @@ def _changed_prompt(pair: Pair, lookup: Lookup, earlier: Prompt) -> Miss | None:
     was_meant = divergence.cause == Cause.HISTORY_REWRITTEN or (
         divergence.cause == Cause.PARAMETER_CHANGED and (was_marked or earlier.automatic_marker is not None)
     )
-    if spoilt < (1 if was_meant else MIN_LOST_TOKENS):
+    if reusable >= lookup.contract.shortest_entry_tokens:  # the rest of an interval could never be read
+        reusable -= reusable % lookup.contract.step_tokens
+    if spoilt < (1 if was_meant else MIN_LOST_TOKENS) or reusable <= lookup.read:
         return None
     return Miss(divergence.cause, lookup.read, reusable)

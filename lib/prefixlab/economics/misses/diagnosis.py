@@ -78,7 +78,7 @@ class Diagnosis:
         return costliest_first(pd.DataFrame(rows, columns=columns))
 
     def save(self, path: str | Path) -> None:
-        """The file never holds prompt text, even if this Diagnosis does."""
+        """Write it as JSON. The file never holds prompt text, even if this Diagnosis does."""
         misses = table_to_json(self.misses[list(MISS_COLUMNS)])
         save_record(path, "Diagnosis", {"misses": misses, "requests": self.requests, "notes": self.notes})
 

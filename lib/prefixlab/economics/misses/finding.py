@@ -17,7 +17,8 @@ from prefixlab.economics.misses.blame import Miss, blame, lost_usd
 from prefixlab.economics.misses.diagnosis import MISS_COLUMNS, TEXT_COLUMNS, Diagnosis, costliest_first
 from prefixlab.economics.misses.lookups import Lookup, look_up
 from prefixlab.economics.policies import Policy
-from prefixlab.economics.prices import Overrides, resolve_logged_prices
+from prefixlab.economics.prices import resolve_logged_prices
+from prefixlab.economics.prices.resolve import Overrides
 from prefixlab.records.workload import Workload
 from prefixlab.workload.files.log_records import LogRecord, Paths, as_paths, read_records
 from prefixlab.workload.prompts.formats import PROMPT_FORMATS, read_prompts
@@ -41,11 +42,13 @@ def diagnose(
     overrides: Overrides | None = None,
     contracts_file: str | Path | None = None,
 ) -> Diagnosis:
-    """Find the misses among `requests`: files and folders, or a list of request bodies as dicts.
+    """The misses among `requests`, which are files and folders or a list of bodies, and how to fix them.
 
-    `model` and `ttl_s` replace what the requests say, for prices and cache rules; `default_model` is for
-    requests that name none. The result holds paths and offsets, and the text around each difference
-    only with `show_text`.
+    `model` and `ttl_s` replace what the requests say, and `default_model` is for those that name none.
+    The result holds paths and offsets, and the text around each difference only with `show_text`.
+
+    >>> pl.diagnose("requests.jsonl").fixes[["cause", "path"]].to_numpy().tolist()
+    [['volatile_timestamp', 'system[0].text']]
     """
     if ttl_s is not None and not ttl_s > 0:
         raise InputError(f"The TTL must be above zero, not {ttl_s}.")
@@ -111,10 +114,10 @@ def _row(miss: Miss, pair: Pair, lookup: Lookup, prompt: Prompt, numbers: list[i
         **(vars(pair.divergence) if pair.divergence else {}),
         "request_index": numbers[pair.request_index],
         "source": prompt.source,
-        "cause": miss.cause,
+        "cause": miss.cause.value,
         "earlier_index": None if pair.earlier_index is None else numbers[pair.earlier_index],
         "lost_tokens": miss.end - miss.start,
-        "also": miss.also,
+        "also": miss.also and miss.also.value,
         "breakpoint": None if miss.breakpoint is None else prompt.blocks[miss.breakpoint].path,
         "cache_read_tokens": lookup.read,
         "cache_write_tokens": sum(lookup.writes.values()),

@@ -19,7 +19,7 @@ from prefixlab.records.workload import Workload
 
 @dataclass(frozen=True)
 class Lookup:
-    """Offsets are in tokens from the start of the prompt."""
+    """What one request read and wrote. Offsets are in tokens from the start of its prompt."""
 
     contract: Contract
     read: int
@@ -33,7 +33,7 @@ class Lookup:
 def look_up(
     workload: Workload, rows: pd.Index, name: str, contract: Contract, prices: Prices, policy: Policy
 ) -> dict[int, Lookup]:
-    """By row, for the requests that go to the model `name`."""
+    """A Lookup for each of `rows`, which are the requests that go to the model `name`."""
     traffic = ModelTraffic(workload, rows, prices, name, as_logged=False) if name in prices.models else None
     trace = traffic.trace if traffic else Trace(replace(workload, requests=workload.requests.loc[rows]))
     placements = placements_to_try(trace, contract, policy)

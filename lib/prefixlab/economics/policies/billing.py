@@ -64,7 +64,7 @@ class ModelTraffic:
         return offered[name]
 
     def lifetimes(self, policy: Policy, contract: Contract | None = None) -> list[Lifetime]:
-        """Those that these requests buy under `policy`, shortest first."""
+        """The lifetimes that these requests buy under `policy`, shortest first."""
         contract = contract or self.contract(policy)
         return list(dict.fromkeys(policy.lifetime_under(contract, each) for each in self.trace.asked_ttls_s))
 
@@ -178,7 +178,7 @@ class ModelTraffic:
 def split_by_model(
     workload: Workload, prices: Prices, model: str | None, token_ratio: float
 ) -> tuple[list[ModelTraffic], list[str]]:
-    """All requests as `model`, or else each as its own; and what the reader of any bill must be told."""
+    """The traffic of each model to bill (all `model`, or else as logged), and notes on the gaps."""
     if not 0.1 <= token_ratio <= 10:
         raise InputError(f"The token ratio is {token_ratio}, but must be from 0.1 to 10.")
     workload = with_prefix_tree(workload)

@@ -80,9 +80,13 @@ def price_policy(
     *,
     token_ratio: float = 1.0,
 ) -> PricedReplay:
-    """Replay and bill `workload` as `model`, or each request as its logged model.
+    """Each request's reads, writes and bill under one `policy`, as `model` or else as its logged model.
 
     `token_ratio` is the number of the model's tokens for each token in the Workload.
+
+    >>> workload, prices = pl.generate_workload("fixed"), pl.resolve_prices(["claude-sonnet-5"])
+    >>> pl.price_policy(workload, prices, "claude-sonnet-5", pl.Policy("long")).ttls_s
+    [3600.0]
     """
     traffic, notes = split_by_model(workload, prices, model, token_ratio)
     return join([each.cheapest([policy or Policy()])[1] for each in traffic], workload, notes)
@@ -96,10 +100,14 @@ def compare_policies(
     token_ratio: float = 1.0,
     asked: Policy | None = None,
 ) -> Comparison:
-    """Every policy that the contracts offer, each with its cheapest placement.
+    """The bill under every policy on offer, and which is best. The arguments are those of `price_policy`.
 
     `asked` is priced too, and its placement, contract and capacity then hold for all the others.
     In a log of several models, one that lacks a policy stays on its short TTL.
+
+    >>> workload, prices = pl.generate_workload("hostile"), pl.resolve_prices(["claude-sonnet-5"])
+    >>> print(pl.compare_policies(workload, prices, "claude-sonnet-5").best)
+    no cache
     """
     traffic, notes = split_by_model(workload, prices, model, token_ratio)
     asked = asked or Policy()

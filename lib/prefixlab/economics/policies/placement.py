@@ -18,7 +18,7 @@ WIDELY_SHARED = 0.01  # of all requests: such a prefix is there by design, and m
 
 
 def placements_to_try(trace: Trace, contract: Contract, policy: Policy) -> list[Placement | None]:
-    """More than one only if neither the policy nor the log says where the breakpoints are."""
+    """The possible placements: several only if neither the policy nor the log gives one."""
     if not contract.max_breakpoints:
         return [None]
     if contract.stored_objects:
@@ -31,7 +31,7 @@ def placements_to_try(trace: Trace, contract: Contract, policy: Policy) -> list[
 
 
 def honoured_markers(markers: list[T], contract: Contract) -> list[T]:
-    """Of too many, a provider ignores the earliest, or rejects the request."""
+    """The markers that count. Given too many, a provider ignores the earliest or rejects them all."""
     if len(markers) > contract.max_breakpoints and contract.rejects_extra_breakpoints:
         return []
     return markers[-contract.max_breakpoints :]

@@ -55,7 +55,7 @@ class Policy:
             raise InputError("The keep-warm pings and the capacity must be zero or more.")
 
     def lifetime_under(self, contract: Contract, asked_s: float = 0) -> Lifetime:
-        """For a marker that asks for `asked_s`. Seconds not on offer pay for the next longer offer."""
+        """The lifetime of a marker that asks for `asked_s`. One not on offer pays for the next longer."""
         if self.lifetime == "logged":
             return contract.lifetime_covering(asked_s)
         if isinstance(self.lifetime, str):

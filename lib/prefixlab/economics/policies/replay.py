@@ -33,7 +33,7 @@ NOBODY = -1
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    """Each array has a value for each request."""
+    """What the cache did, with a value for each request in every array."""
 
     read_tokens: IntArray
     stored_tokens: IntArray  # read or written
@@ -86,7 +86,7 @@ class _Cache:
 
 
 def replay_contract(trace: Trace, contract: Contract, policy: Policy) -> Replay:
-    """`policy.placement` must be chosen if, and only if, the contract has breakpoints."""
+    """What each request reads and writes. `policy` has a placement only if the contract has markers."""
     lifetime_of = {asked_s: policy.lifetime_under(contract, asked_s) for asked_s in [0, *trace.asked_ttls_s]}
     terms = {asked_s: (each.ttl_s, each.renewal_s, each.write_rate) for asked_s, each in lifetime_of.items()}
     is_mixed = len(set(terms.values())) > 1

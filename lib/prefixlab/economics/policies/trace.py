@@ -40,7 +40,7 @@ class Trace:
         return sorted({ttl_s for markers in self.markers for _, ttl_s in markers or [(0, 0)]})
 
     def asked_ttl_s(self, request: int, offset: int) -> float:
-        """For an entry of this length: what the first marker at or after it asks for."""
+        """The seconds asked for an entry of `offset` tokens: those of the first marker at or after it."""
         return next((ttl_s for marked, ttl_s in self.markers[request] if marked >= offset), 0)
 
     @cached_property

@@ -59,7 +59,14 @@ def resolve_prices(
     overrides: Overrides | None = None,
     contracts_file: str | Path | None = None,
 ) -> Prices:
-    """The rates and contracts of `models`, each `model` or `provider:model`, on `as_of` (default: today)."""
+    """The rates and cache rules of `models`, each `model` or `provider:model`, on `as_of` (default: today).
+
+    `overrides` has your own rates by model, and `contracts_file` your own cache rules.
+
+    >>> prices = pl.resolve_prices(["claude-sonnet-5"], overrides={"claude-sonnet-5": {"input": 3}})
+    >>> prices["claude-sonnet-5"].rates().cache_write
+    3.75
+    """
     as_of = as_of or datetime.datetime.now(datetime.UTC).date()
     names = [models] if isinstance(models, str) else models
     for name in overrides or {}:  # a mistyped model would otherwise be passed over in silence
@@ -76,7 +83,11 @@ def resolve_logged_prices(
     overrides: Overrides | None = None,
     contracts_file: str | Path | None = None,
 ) -> Prices:
-    """The prices of every model in the log, and of `also`. Logged models without one go to `unknown`."""
+    """As `resolve_prices`, for the log's models and `also`. Logged models without a price go to `unknown`.
+
+    >>> list(pl.resolve_logged_prices(pl.read_workload("usage.csv")).models)
+    ['claude-sonnet-5']
+    """
     asked = resolve_prices(also, as_of=as_of, overrides=overrides, contracts_file=contracts_file)
     models, unknown = dict(asked.models), {}
     for name in price_names(workload.requests).dropna().unique():

@@ -38,7 +38,13 @@ def predict(
     caching: bool = True,
     cache_tokens: int | None = None,
 ) -> Prediction:
-    """Simulate every request at its logged time, from empty caches. No allowance for bias is added."""
+    """Each request's latency on `replicas` of a measured server: by default, vLLM on one H100.
+
+    Requests arrive at their logged times, and the caches start empty. No allowance for bias is added.
+
+    >>> round(pl.predict(pl.generate_workload("fixed", hours_per_day=1)).summary["hit_rate"], 2)
+    0.99
+    """
     if not 1 <= replicas <= MAX_REPLICAS:
         raise InputError(f"replicas is {replicas}. Give a number from 1 to {MAX_REPLICAS}.")
     measurement = measurement or Measurement.load(DEFAULT_MEASUREMENT)

@@ -57,7 +57,7 @@ class Replica:
         self._first_ms = self._growth_ms = 0.0
 
     def quote_ms(self, run: Run, typical_output_tokens: float) -> float:
-        """For a router: the prompts ahead of `run`, its own prefill, and decoding beside the others."""
+        """The delay that a router expects: the prompts ahead, its own, and decoding beside the others."""
         others_ms = typical_output_tokens * self.server.steps.key_ms * self._context_tokens
         return self._backlog_ms + self._expected_prefill_ms(run) + others_ms
 

@@ -28,7 +28,7 @@ class Server:
 
 
 def describe_server(measurement: Measurement, cache_tokens: int | None = None) -> Server:
-    """`cache_tokens` replaces the KV capacity that the Measurement records."""
+    """The Server that a Measurement shows. `cache_tokens` replaces its recorded KV capacity."""
     engine, notes = measurement.engine, []
     if cache_tokens is not None and cache_tokens < 1:
         raise InputError(f"cache_tokens is {cache_tokens}. Give the KV capacity of one replica, at least 1.")

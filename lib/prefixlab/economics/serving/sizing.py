@@ -28,7 +28,7 @@ SIZING_COLUMNS = ["caching", "gpus", "meets_targets", *SUMMARY_KEYS]
 
 @dataclass(frozen=True)
 class Targets:
-    """For the simulator's 95th percentiles, at `margin` times the traffic."""
+    """Limits on the simulator's 95th percentiles, to be met at `margin` times the traffic."""
 
     ttft_ms: float
     e2e_ms: float

@@ -63,7 +63,7 @@ class SteadyTraffic:
         return max(1, min(wanted, SAMPLE_REQUESTS // len(self.arrivals)))
 
     def period(self, load: float) -> Period:
-        """`load` times the log's rate. Each repeat of the log has prompts of its own, as the log had."""
+        """The arrivals at `load` times the log's rate. Each repeat of the log has prompts of its own."""
         repeats = self.repeats(load)
         duration_ms = repeats * self.duration_ms / load
         arrivals: list[SimRequest] = []
@@ -71,7 +71,7 @@ class SteadyTraffic:
         chains: dict[tuple[int, int, int | None], int] = {}
 
         def copy_path(path: Spans, repeat: int, lap: int) -> Spans:
-            """What several conversations had in common stays so. The rest belongs to this lap's user."""
+            """A path for one copy of a conversation. Only what several conversations shared stays shared."""
             spans = []
             for chain, tokens in path:
                 common = min(tokens, self._common_tokens.get(chain, 0))

@@ -70,7 +70,7 @@ class StepModel:
 
 
 def fit_step_model(measurement: Measurement) -> StepModel:
-    """Least squares on the relative error of each measured point, with no negative cost."""
+    """The step costs that fit a Measurement best, by non-negative least squares on relative errors."""
     points, max_step_tokens = measured_points(measurement), measurement.engine.max_step_tokens or UNLIMITED
     knots = _knots(points, max_step_tokens)
     costs = _solve(_terms(points, knots, max_step_tokens))

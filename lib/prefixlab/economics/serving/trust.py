@@ -48,7 +48,7 @@ class Trust:
 
 
 def assess_trust(measurement: Measurement, runs: pd.DataFrame, too_long_share: float) -> Trust:
-    """`runs` is the `run_table` of the requests that were not too long, or of a sample of them."""
+    """The errors and coverage behind a prediction, whose simulated requests are the `run_table` `runs`."""
     points, errors = measured_points(measurement), np.abs(held_out_errors(measurement))
     longest = max((points["cached_tokens"] + points["new_tokens"]).max(), points["context_tokens"].max())
     outside = (runs["input_tokens"] + runs["output_tokens"] > RANGE_MARGIN * longest) | (

@@ -42,7 +42,7 @@ def measure_matmul(device: torch.device, dtype: torch.dtype) -> float:
 
 
 def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
-    """A ceiling is the best run. On a GPU, several launches are timed together to hide their overhead."""
+    """The fastest of several runs. On a GPU, ten launches are timed together to hide their overhead."""
     on_gpu = device.type == "cuda"
     launches = 10 if on_gpu else 1
     seconds = []

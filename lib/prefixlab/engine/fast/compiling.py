@@ -79,7 +79,7 @@ def _join(parameters: list[nn.Parameter]) -> Tensor:
 
 
 def _compile_layers(twin: PreTrainedModel) -> None:
-    """One compilation serves every layer and every length but 1, which gets a second."""
+    """Compile the decoder layers. One compilation serves them all, at every length but 1."""
     for layer in twin.modules():
         if isinstance(layer, GradientCheckpointingLayer):  # the base class of all decoder layers
             layer.forward = _with_any_length(torch.compile(layer.forward, dynamic=False))

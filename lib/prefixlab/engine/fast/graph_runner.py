@@ -54,7 +54,7 @@ def _store_and_attend(
     window: int,
     softcap: float,
 ) -> Tensor:
-    """Opaque to the compiler. The launch comes as a CPU tensor, so that it cannot specialise on that."""
+    """Both kernels as one opaque operator. The launch is a tensor, so that nothing specialises on it."""
     work = WorkList(work_buffer, Launch(*launch.tolist()))
     store_kv(kv, work.slots, keys, values)
     return attend(queries, kv, work, scale, window, softcap)

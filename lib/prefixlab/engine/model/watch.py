@@ -44,7 +44,7 @@ class ModelWatch:
         )
 
     def structure_changed(self) -> bool:
-        """A module, tensor or setting was replaced, so the twin is no longer a twin."""
+        """Whether a module, tensor or setting was replaced, so that the twin must be made again."""
         attributes = list(chain.from_iterable(self._views))
         if len(attributes) != len(self._attributes):
             return True

@@ -15,7 +15,7 @@ from prefixlab.engine.scheduler import Entry, Job, Scheduler
 
 
 def lease_privately(engine: Engine, tokens: int) -> Lease:
-    """Like all in this file, only inside `engine.exclusive()`, where no one else holds a page."""
+    """Pages that no other request can find. Call it, like all here, only inside `engine.exclusive()`."""
     lease = Lease(scope=None, nodes=[], pages=array("i"))
     has_room = engine.index.grow(lease, tokens)
     assert has_room

@@ -79,5 +79,5 @@ class Budget:
 
     def _without_reads_usd(self, model: str, input_tokens: int, output_tokens: int) -> float:
         rates = self._prices[model].rates(input_tokens)
-        input_rate = max(rates.input, rates.cache_write)
-        return (input_tokens * input_rate + output_tokens * rates.output) / 1e6 + rates.per_request_usd
+        input_usd = max(rates.cost_usd(input=input_tokens), rates.cost_usd(cache_write=input_tokens))
+        return input_usd + rates.cost_usd(output=output_tokens) + rates.per_request_usd

@@ -138,7 +138,7 @@ class _Sweep:
                 yield
 
     def _shared_the_cpu(self) -> bool:
-        """The engine on a CPU never waits, so it should have had at least one core all the time."""
+        """Whether the engine had less than a whole core, although on a CPU it never waits."""
         wall_s, cpu_s = time.monotonic() - self._started[0], time.process_time() - self._started[1]
         return not self.is_server and not self.device.gpus and wall_s > 10 and cpu_s < 0.8 * wall_s
 

@@ -151,7 +151,7 @@ class _Run:
     def _row(self, planned: Planned, result: Result) -> dict[str, Any]:
         task, call = planned.probe.task, planned.call
         row = {
-            "trial": planned.trial,
+            "trial": planned.trial.value,
             "variant": planned.variant,
             "task": task.id,
             "task_class": task.task_class,

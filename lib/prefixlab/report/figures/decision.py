@@ -6,32 +6,20 @@ from matplotlib.figure import Figure
 
 from prefixlab.base import units
 from prefixlab.economics.decision.sensitivity import Cheapest
+from prefixlab.report import style
 from prefixlab.report.figures.bars import stacked_bars
-from prefixlab.report.style import (
-    BLUE,
-    GREEN,
-    GREY,
-    INK,
-    ORANGE,
-    PURPLE,
-    RED,
-    SKY,
-    YELLOW,
-    label_axis,
-    legend_above,
-    new_figure,
-)
+from prefixlab.report.style import label_axis, legend_above, new_figure
 
 COST_PARTS = {
-    "api_usd": ("API", BLUE),
-    "seats_usd": ("seats", SKY),
-    "hardware_used_usd": ("GPUs in use", RED),
-    "hardware_idle_usd": ("GPUs idle", ORANGE),
-    "power_usd": ("power", YELLOW),
-    "operations_usd": ("operations", GREY),
-    "repair_usd": ("repairing failed tasks", PURPLE),
+    "api_usd": ("API", style.BLUE),
+    "seats_usd": ("seats", style.SKY),
+    "hardware_used_usd": ("GPUs in use", style.RED),
+    "hardware_idle_usd": ("GPUs idle", style.ORANGE),
+    "power_usd": ("power", style.YELLOW),
+    "operations_usd": ("operations", style.GREY),
+    "repair_usd": ("repairing failed tasks", style.PURPLE),
 }
-REGIONS = {Cheapest.API_UNCACHED: "#e4e6ea", Cheapest.API_CACHED: SKY, Cheapest.OWN_GPUS: ORANGE}
+REGIONS = {Cheapest.API_UNCACHED: "#e4e6ea", Cheapest.API_CACHED: style.SKY, Cheapest.OWN_GPUS: style.ORANGE}
 
 
 def monthly_costs(options: pd.DataFrame) -> Figure:
@@ -46,8 +34,10 @@ def cheapest_map(grid: pd.DataFrame, hit_rate: float, utilisation: float) -> Fig
     if pd.notna(caching_pays_from):
         axes.axvspan(caching_pays_from, 1, color=REGIONS[Cheapest.API_CACHED], linewidth=0)
     # A GPU's cost per token goes as 1 / utilisation, so the border is interpolated in logarithms.
-    dearer = grid.assign(ratio=np.log((grid["gpu_usd_per_mtok"] / grid["api_usd_per_mtok"]).clip(1e-9, 1e9)))
-    ratios = dearer.pivot_table(index="utilisation", columns="hit_rate", values="ratio")
+    with_ratio = grid.assign(
+        ratio=np.log((grid["gpu_usd_per_mtok"] / grid["api_usd_per_mtok"]).clip(1e-9, 1e9))
+    )
+    ratios = with_ratio.pivot_table(index="utilisation", columns="hit_rate", values="ratio")
     heights = np.log10(ratios.index)
     axes.contourf(
         ratios.columns, heights, ratios, levels=[-99, 0], colors=[REGIONS[Cheapest.OWN_GPUS]], zorder=2
@@ -58,7 +48,7 @@ def cheapest_map(grid: pd.DataFrame, hit_rate: float, utilisation: float) -> Fig
     right, bottom = float(grid["hit_rate"].max()), float(heights.min())
     here = min(hit_rate, right), max(np.log10(utilisation), bottom)  # beyond the grid: on its edge
     axes.plot(
-        *here, "X", markersize=11, color=INK, mec="white", label="this traffic", clip_on=False, zorder=5
+        *here, "X", markersize=11, color=style.INK, mec="white", label="this traffic", clip_on=False, zorder=5
     )
     axes.set(xlim=(0, right), ylim=(bottom, 0), yticks=np.arange(np.ceil(bottom), 1))
     axes.grid(visible=False)
@@ -72,13 +62,13 @@ def tornado(swings: pd.DataFrame, labels: list[str]) -> Figure:
     """How far each assumption moves the gap between own GPUs and the API. The answer changes at zero."""
     figure, axes = new_figure(height=1.5 + 0.39 * len(swings))
     rows, base = pd.RangeIndex(len(swings)), swings["gap_base_usd"]
-    for end, colour, offset in (("low", GREEN, -0.17), ("high", PURPLE, 0.17)):
+    for end, colour, offset in (("low", style.GREEN, -0.17), ("high", style.PURPLE, 0.17)):
         change = swings[f"gap_{end}_usd"] - base
         axes.barh(
             rows + offset, change, 0.34, left=base, color=colour, linewidth=0, label=f"at its {end} value"
         )
-    axes.axvline(base.iloc[0], color=GREY, linewidth=1)
-    axes.axvline(0, color=INK, linestyle="--", linewidth=1.2, label="equal cost")
+    axes.axvline(base.iloc[0], color=style.GREY, linewidth=1)
+    axes.axvline(0, color=style.INK, linestyle="--", linewidth=1.2, label="equal cost")
     axes.use_sticky_edges = False
     axes.set_yticks(rows, labels, size=10, linespacing=1)
     axes.set_ylim(len(swings) - 0.5, -0.5)

@@ -5,20 +5,11 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from prefixlab.base import units
+from prefixlab.report import style
 from prefixlab.report.figures.bars import stacked_bars
-from prefixlab.report.style import (
-    BLUE,
-    GREY,
-    INK,
-    ORANGE,
-    PALETTE,
-    label_axis,
-    legend_above,
-    new_figure,
-    wrapped,
-)
+from prefixlab.report.style import label_axis, legend_above, new_figure, wrapped
 
-STATES = {"cold": (ORANGE, "s"), "warm": (BLUE, "o")}
+STATES = {"cold": (style.ORANGE, "s"), "warm": (style.BLUE, "o")}
 LINES = ["-", "--", ":", "-."]
 
 
@@ -40,9 +31,9 @@ def cold_against_warm(times: pd.DataFrame) -> Figure:
 
 def time_split(split: pd.DataFrame) -> Figure:
     parts = {
-        "decode_ms": ("decode", GREY),
-        "suffix_ms": ("suffix", BLUE),
-        "prefix_ms": ("prefix: what a hit saves", ORANGE),
+        "decode_ms": ("decode", style.GREY),
+        "suffix_ms": ("suffix", style.BLUE),
+        "prefix_ms": ("prefix: what a hit saves", style.ORANGE),
     }
     labels = split["prefix_tokens"].map("{:,}-token prefix".format)
     return stacked_bars(split, labels, parts, "Time for one cold request", units.ms)
@@ -51,7 +42,9 @@ def time_split(split: pd.DataFrame) -> Figure:
 def gain_by_output(gains: pd.DataFrame) -> Figure:
     """A line for each prefix length; four at most stay apart."""
     figure, axes = new_figure()
-    for (prefix, rows), colour, line in zip(gains.groupby("prefix_tokens"), PALETTE, LINES, strict=False):
+    for (prefix, rows), colour, line in zip(
+        gains.groupby("prefix_tokens"), style.PALETTE, LINES, strict=False
+    ):
         axes.plot(
             rows["output_tokens"], rows["saved_share"], line, color=colour, label=f"{prefix:,}-token prefix"
         )
@@ -70,7 +63,7 @@ def distributions(samples: pd.DataFrame, group: str, time: str, label: str, hue:
     # Spread by position, not at random, so that the figure is the same every time.
     height = pd.factorize(samples[group])[0] + (samples.groupby(group).cumcount() % 7 - 3) * 0.08
     sns.scatterplot(samples, x=time, y=height, hue=hue, style=hue, s=22, alpha=0.8, linewidth=0, ax=axes)
-    axes.plot(medians, range(len(medians)), "|", color=INK, markersize=20, mew=2, label="median")
+    axes.plot(medians, range(len(medians)), "|", color=style.INK, markersize=20, mew=2, label="median")
     axes.set_yticks(
         range(len(medians)), [wrapped(name, 34) for name in medians.index], size=10.5, linespacing=1
     )

@@ -15,6 +15,7 @@ from prefixlab.report.results import RESULTS
 
 REPORT = "report.html"
 PARAMS = "params.yaml"
+NOTEBOOKS = "notebooks"
 MANIFEST = "run.json"  # lists the run's own files: no other file is ever moved or deleted
 DRAFT, REPLACED, LOCK = ".partial", ".replaced", ".lock"
 
@@ -79,7 +80,7 @@ def _refuse_to_overwrite(folder: Path, names: list[str]) -> None:
 
 
 def _publish(draft: Path, folder: Path) -> None:
-    """Renames only, so a full disk cannot stop it.
+    """Move the draft's files into `folder`, by renames only, so that a full disk cannot stop it.
 
     The report leaves first and arrives last, and the manifest the other way round. So whenever the
     process dies, a folder with a report is whole, and every file in it is still known to be ours.

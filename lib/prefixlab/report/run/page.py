@@ -12,7 +12,7 @@ Notebook = Mapping[str, Any]
 
 
 def render(title: str, chapters: Mapping[str, Notebook]) -> str:
-    """`chapters` are keyed by their anchors."""
+    """The report's HTML, from executed notebooks by their anchors."""
     markdown = MarkdownIt("commonmark", {"html": False}).enable("table")
     sections = []
     for anchor, notebook in chapters.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from prefixlab.base.files import write_atomically
 from prefixlab.report.params import Params, load_params
-from prefixlab.report.run.folder import PARAMS, REPORT, drafting, new_folder
+from prefixlab.report.run.folder import NOTEBOOKS, PARAMS, REPORT, drafting, new_folder
 from prefixlab.report.run.jupyter import kernel_in
 from prefixlab.report.study import Study
 
@@ -20,17 +20,21 @@ def write_report(
 ) -> Path:
     """Write a run folder, and return the path of its `report.html`.
 
-    `params` is a YAML file, a scenario's name or a Params. `out` defaults to a new folder in `outputs/`.
-    An earlier run in `out` is replaced only once this one is whole.
+    `params` is a YAML file, a scenario's name or a Params, and `overrides` changes single parameters.
+    `out` defaults to a new folder in `outputs/`. An earlier run there is replaced once this one is whole.
+
+    >>> pl.write_report("sparse", overrides={"users": 10}, out="run").as_posix()
+    'run/report.html'
     """
     study = Study(load_params(params, overrides), progress)
     study.check()
     with drafting(Path(out).expanduser() if out else new_folder(Path("outputs")), progress) as draft:
-        resolved = study.save(draft)
-        with kernel_in(draft) as kernel:
+        write_atomically(draft / PARAMS, study.save(draft).to_yaml().encode())
+        (draft / NOTEBOOKS).mkdir()
+        with kernel_in(draft / NOTEBOOKS) as kernel:
             from prefixlab.report.run.chapters import run_chapters  # takes as long as the kernel's start
 
-            files = run_chapters(study.title, resolved.model_dump(mode="json"), kernel, progress)
-        for name, text in {PARAMS: resolved.to_yaml(), **files}.items():
+            files = run_chapters(study.title, kernel, progress)
+        for name, text in files.items():
             write_atomically(draft / name, text.encode())
     return draft.parent / REPORT

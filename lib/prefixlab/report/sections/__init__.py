@@ -1,1 +1,1 @@
-"""The computed parts of each chapter: functions from a Study to the HTML that its notebook displays."""
+"""The report's branching prose, which has tests. Every other chapter's code is in its notebook."""

@@ -13,12 +13,8 @@ from prefixlab.economics.decision.verdict import Advice
 from prefixlab.economics.misses.diagnosis import FIXES
 from prefixlab.economics.serving.arrivals import no_reuse_note
 from prefixlab.records.prefix_tree import TreeOrigin
-from prefixlab.report.blocks import (
-    Html,
-    captioned,
-    say,
-)
-from prefixlab.report.sections.providers import policy_advice
+from prefixlab.report.blocks import Html, captioned, say
+from prefixlab.report.sections.policy_advice import policy_advice
 from prefixlab.report.study import Study
 from prefixlab.workload.prompts.causes import Cause
 
@@ -87,7 +83,7 @@ def what_next(study: Study) -> Html:
 
 
 def stale_prices(study: Study) -> dict[str, date]:
-    """What is too old on the day of writing. It stays out of the results, which must not change with time."""
+    """The dates of prices that are too old today. They stay out of results.json, which never changes."""
     dates = {"API rates": study.prices.as_of, "GPU rent": study.decision.gpu_price.date}
     dates["cache rules"] = min(model.contracts[0].date for model in study.prices.models.values())
     today = max(date.today(), study.prices.as_of)

@@ -54,7 +54,7 @@ _ROLE_OF_SPEAKER = {"human": "user", "ai": "assistant", "model": "assistant"}
 
 
 def parse_body(body: dict[str, Any], *, anthropic: bool) -> Prompt:
-    """Raises InputError with the path of whatever has the wrong shape."""
+    """The Prompt in a request body. Raises InputError with the path of whatever has the wrong shape."""
     model = body.get("model")
     if not isinstance(model, str | None):
         raise InputError("model must be a string.")

@@ -49,7 +49,7 @@ _JSON_KEY = re.compile(r"""(?P<quote>\\?["'])(?P<value>[^"'\\\n]{1,60})(?P=quote
 
 @dataclass(frozen=True)
 class Divergence:
-    """Sizes are in bytes from the start of the later prompt."""
+    """Where and why a prompt parts from an earlier one. Sizes are bytes from the later one's start."""
 
     cause: Cause | None  # None: nothing worth keeping follows, as when a new question is asked
     block: int
@@ -111,7 +111,7 @@ def _alike(old: Block, new: Block) -> bool:
 
 
 def count_answers(blocks: list[Block]) -> int:
-    """Assistant turns; one may be several blocks."""
+    """How many assistant turns these blocks hold. One turn may be several blocks."""
     return sum(is_answer for is_answer, _ in groupby(block.role == "assistant" for block in blocks))
 
 

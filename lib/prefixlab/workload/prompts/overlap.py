@@ -33,7 +33,7 @@ class Overlap(NamedTuple):
 
 
 def split_pieces(text: str) -> list[str]:
-    """Lines. A long one, such as a paragraph or a JSON string, is cut into its sentences."""
+    """A text's lines. A long one, such as a paragraph or a JSON string, is cut into its sentences."""
     lines = text.split("\n")
     if max(map(len, lines)) <= _LONG_LINE_CHARS:
         return lines
@@ -56,7 +56,7 @@ def common_suffix_length(first: str, second: str) -> int:
 
 
 def measure_overlap(old: list[Block], new: list[Block], cause: Cause | None) -> Overlap:
-    """`old` and `new` start with the first blocks that differ, by `cause` if that is known."""
+    """How much of `new` is also in `old`. Both start at their first difference, whose `cause` is ignored."""
     key = _IGNORING.get(cause, str)
     old_keyed, new_keyed = ([(key(block.text), block) for block in row if block.size] for row in (old, new))
     in_both = dict(old_keyed).keys() & dict(new_keyed).keys()

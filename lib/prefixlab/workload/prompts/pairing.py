@@ -90,7 +90,7 @@ class _History:
         return None
 
     def _closest(self, index: int, match: TextNode, new_texts: list[str]) -> Pair:
-        """The longest prefix is not enough: after a clock in the first line, all prompts tie."""
+        """The earlier prompt with most in common. A prefix is not enough: after a clock, all tie."""
         prompt = self._prompts[index]
         nearest = self._last_through[match]
         candidates = {self._last_in_conversation.get(prompt.conversation, nearest)}

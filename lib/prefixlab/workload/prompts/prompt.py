@@ -58,7 +58,7 @@ class Prompt:
 
     @property
     def shows_markers(self) -> bool:
-        """Without a model or a marker, a body does not say whose rules its client was following."""
+        """Whether its markers can be taken as sent. With no model and no marker, its rules are unknown."""
         return self.markers is not None and bool(self.model or self.markers)
 
     def breakpoints(self) -> dict[int, float]:
@@ -70,7 +70,7 @@ class Prompt:
 
 
 def common_prefix_length(first: str, second: str) -> int:
-    """By bisection, so that the characters are compared in C."""
+    """How many leading characters agree. Bisection keeps the comparing in C."""
     low, high = 0, min(len(first), len(second))
     while low < high:
         middle = (low + high + 1) // 2

@@ -33,7 +33,7 @@ def canonical_json(value: Any) -> bytes:
 
 
 def prefix_version(stable_parts: Any, key: bytes) -> str:
-    """Changes when the prefix does. Without a key, anyone with the log could test guesses at the prompt."""
+    """A short name that changes with the prefix. The key stops others from testing guesses at it."""
     if not isinstance(key, bytes) or len(key) < MIN_KEY_BYTES:
         raise InputError(f"The key must be {MIN_KEY_BYTES} or more secret bytes: secrets.token_bytes(32).")
     return hmac.new(key, canonical_json(stable_parts), "sha256").hexdigest()[:16]

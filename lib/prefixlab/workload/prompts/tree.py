@@ -85,7 +85,7 @@ def _attach(parent: TextNode, text: str) -> TextNode:
 
 
 def _split(parent: TextNode, child: TextNode, length: int) -> TextNode:
-    """The new node takes the start of the run, so prompts that end at `child` still do."""
+    """Cut `child` after `length` characters, and return the first part. Prompts still end at `child`."""
     start = _attach(parent, child.text[:length])
     child.parent, child.text = start, child.text[length:]
     start.children[child.text[0]] = child
@@ -147,7 +147,7 @@ def arrival_order(prompts: list[Prompt]) -> list[int]:
 
 
 def _conversations(prompts: list[Prompt], block_ends: list[list[TextNode]]) -> list[str]:
-    """Where the log names none, a prompt that extends an earlier one continues its conversation."""
+    """Each prompt's conversation: as named, or else that of the earlier prompt which it extends."""
     names = [""] * len(prompts)
     waiting_at: dict[TextNode, str] = {}
     for index in arrival_order(prompts):

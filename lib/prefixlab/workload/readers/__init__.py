@@ -13,11 +13,13 @@ from prefixlab.workload.readers.usage.table import read_usage
 
 
 def read_workload(paths: Paths, format: str | None = None) -> Workload:
-    """Read files and folders, plain or gzipped, into one Workload.
+    """Read usage logs, traces or request bodies into one Workload, with a row for each request.
 
-    The format is recognised from the records unless `format` names it. Usage logs of different
-    producers can be read together. Files that are found in a folder and hold no requests are
-    skipped, and the Workload's `notes` name them.
+    `paths` are files and folders, plain or gzipped. The format is recognised unless `format` names it.
+    A folder's files that hold no requests are skipped, and named in the Workload's `notes`.
+
+    >>> pl.read_workload("usage.csv").requests["input_tokens"].tolist()
+    [12000, 12650]
     """
     given = as_paths(paths)
     forced = None if format is None else format_named(format)

@@ -32,7 +32,7 @@ def format_named(typed: str) -> str:
 
 
 def kind_of(format: str) -> str:
-    """Formats of one kind share a reader, and so can be read together."""
+    """The reader of a format. Formats with the same reader can be read together."""
     if format in USAGE_FORMATS:
         return "usage"
     return format if format in (*TRACE_READERS, "workload") else "prompts"
@@ -95,7 +95,7 @@ def _named_format(path: Path) -> str:
 
 
 def _found_format(path: Path) -> str | None:
-    """A folder holds other things too, but a damaged log must not vanish from the totals."""
+    """The format of a file found in a folder, or None to skip it. A damaged log is an error."""
     suffixes = {suffix.lower() for suffix in path.suffixes}
     try:
         if suffixes & _LOG_SUFFIXES or _is_json(path):

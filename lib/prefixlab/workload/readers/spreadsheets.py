@@ -166,7 +166,7 @@ def _decimal_mark(path: Path, header: Header) -> str | None:
 
 
 def _number(record: LogRecord, name: str, decimal_mark: Callable[[], str | None]) -> float | str:
-    """What is no number stays text: a date, or a bad value that `Columns` will refuse."""
+    """The number in a cell. A date, or a bad value that `Columns` will refuse, stays text."""
     text = record.value[name]
     if text.isdecimal() and len(text) < 20:
         return int(text)

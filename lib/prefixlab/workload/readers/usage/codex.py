@@ -31,7 +31,7 @@ class CodexLog:
             yield from self._token_count(record, line)
 
     def close(self) -> list[Response]:
-        """Newer versions also log each response by id. These are the ones that the totals missed."""
+        """End the session, and return the responses logged by id that its running totals missed."""
         missed = [entry for entry in self._by_id if _fingerprint(entry.body["usage"]) not in self._counted]
         self._open({})
         return missed

@@ -24,7 +24,7 @@ def usage_format(record: LogRecord) -> str | None:
 
 
 def read_usage(records: Iterable[LogRecord], forced: UsageFormat | None = None) -> Workload:
-    """Formats may be mixed, unless `forced` names the one that every response has."""
+    """The Workload in usage records, of any mixture of formats unless `forced` names one."""
     finder = ResponseFinder()
     collected: dict[UsageFormat, Columns] = {}
     for form, record, response in finder.find(records):
@@ -56,7 +56,7 @@ def read_usage(records: Iterable[LogRecord], forced: UsageFormat | None = None) 
 
 
 def _overridden(found: UsageFormat, forced: UsageFormat, record: LogRecord) -> UsageFormat:
-    """Only these two can be taken for each other, since both write usage.input_tokens."""
+    """`forced`, if it could be mistaken for `found`: only two formats share usage.input_tokens."""
     if {found, forced} != {producers.ANTHROPIC_MESSAGES, producers.OPENAI_RESPONSES}:
         raise record.error(
             f"this record is in the format {found.name}, not {forced.name}. Leave out --format."

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prefixlab import Prices, Workload, summarize_usage
 from prefixlab.base.errors import InputError
 from prefixlab.contracts import contracts_for
 from prefixlab.economics.bills import COST_PARTS, bill
@@ -256,3 +257,43 @@ def test_the_real_log_is_predicted_without_its_reads_and_writes(claude_code):
     assert predicted["cache_read_tokens"] == pytest.approx(reported["cache_read_tokens"].sum(), rel=0.02)
     assert predicted["cache_write_tokens"] == pytest.approx(reported["cache_write_tokens"].sum(), rel=0.05)
     assert predicted["cost_usd"] == pytest.approx(51.70, rel=0.01)
+
+
+def test_each_breakpoint_pays_for_its_own_lifetime_and_keeps_it(prices):
+    """S is marked for an hour and the end for five minutes. At $6 and $3.75 a million, and $0.30 to read."""
+    marked = {"breakpoints": [[10_000, 12_000]] * 5, "breakpoint_ttls_s": [[3600, 0]] * 5}
+    workload = chat(["ST"] * 5, [0, 200, 3700, 7200, 11_000], **marked)
+    comparison = compare_policies(workload, prices, CLAUDE)
+    sent = comparison.asked.requests
+    assert sent["cache_read_tokens"].tolist() == [0, 12_000, 10_000, 10_000, 0]
+    assert sent["cache_write_1h_tokens"].tolist() == [10_000, 0, 0, 0, 10_000]
+    assert sent["cost_usd"].tolist() == pytest.approx([0.0675, 0.0036, 0.0105, 0.0105, 0.0675])
+    assert (comparison.asked.ttls_s, costs(comparison)["TTLs as sent"]) == (
+        [300, 3600],
+        pytest.approx(0.1596),
+    )
+
+
+def test_a_new_lifetime_is_one_line_of_a_contract(tmp_path):
+    (tmp_path / "own.yaml").write_text("""
+gateway:
+  like: anthropic
+  lifetimes:
+    - {seconds: 300}
+    - {seconds: 3600, write_rate: cache_write_1h}
+    - {seconds: 86400, write_rate: cache_write_24h, times_input: 3}
+""")
+    resolve_prices([CLAUDE], contracts_file=tmp_path / "own.yaml", overrides={CLAUDE: {"input": 1}}).save(
+        tmp_path / "p.json"
+    )
+    prices = Prices.load(tmp_path / "p.json")
+    for gap_s, ttl_s, write_usd in ((72_000, 86_400, 0.03), (3500, 3600, 0.02)):
+        comparison = compare_policies(chat(["S"] * 20, gap_s * np.arange(20.0)), prices, CLAUDE)
+        long = comparison.replays["long TTL"]
+        assert (long.ttls_s, long.cost_usd) == ([ttl_s], pytest.approx(write_usd + 19 * 0.001))
+    logged = pd.DataFrame(
+        {"input_tokens": [10_000], "cache_read_tokens": 0, "output_tokens": 0, "model": CLAUDE}
+    )
+    log = Workload(logged.assign(cache_write_tokens=10_000, cache_write_24h_tokens=10_000))
+    totals = summarize_usage(log, prices).totals
+    assert (totals["cache_write_24h_tokens"], totals["cost_usd"]) == (10_000, pytest.approx(0.03))
