@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefixlab.base.typed import read_number, read_seconds, ttl_label, write_name, written_ttl_s
+from prefixlab.base.spelling import read_number, read_seconds, ttl_label, write_name, written_ttl_s
 
 
 @pytest.mark.parametrize(

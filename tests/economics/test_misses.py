@@ -212,7 +212,7 @@ def test_reads_renew_an_entry_until_a_gap_is_too_long(api, ttl_s):
     times_s = [3 * ttl_s + 1, 0, ttl_s, 2 * ttl_s]  # not in order of arrival
     requests = [{"timestamp": 1_798_880_400 + time_s, "request": body(api)} for time_s in times_s]
     assert causes(requests) == [(0, "expired")]
-    assert f"a TTL of {ttl_s:,} s" in diagnose(requests).notes[0]
+    assert f"a TTL of {ttl_s // 60} min" in diagnose(requests).notes[0]
     assert causes(requests, ttl_s=4 * ttl_s) == []
 
 
@@ -534,3 +534,12 @@ def test_the_default_model_prices_only_requests_that_name_none():
     notes = diagnose([unnamed, unnamed | {"model": "claude-sonnet-5"}], default_model="gpt-5.6-sol").notes
     assert "1 of the requests name no model, and are priced as gpt-5.6-sol." in notes
     assert any(note.startswith("Assumed for claude-sonnet-5:") for note in notes)
+
+
+def test_a_turn_without_a_time_in_a_timed_log_is_no_miss():
+    turns = [prose(f"long {turn}") for turn in range(5)]
+    log = [
+        {"timestamp": 60 * count, "request": body("anthropic", turns=turns[:count])} for count in (1, 3, 5)
+    ]
+    del log[1]["timestamp"]
+    assert causes(log) == []

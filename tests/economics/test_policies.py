@@ -287,6 +287,7 @@ gateway:
         tmp_path / "p.json"
     )
     prices = Prices.load(tmp_path / "p.json")
+    assert prices.table()["cache_write_24h"].tolist() == [3]
     for gap_s, ttl_s, write_usd in ((72_000, 86_400, 0.03), (3500, 3600, 0.02)):
         comparison = compare_policies(chat(["S"] * 20, gap_s * np.arange(20.0)), prices, CLAUDE)
         long = comparison.replays["long TTL"]
@@ -297,3 +298,38 @@ gateway:
     log = Workload(logged.assign(cache_write_tokens=10_000, cache_write_24h_tokens=10_000))
     totals = summarize_usage(log, prices).totals
     assert (totals["cache_write_24h_tokens"], totals["cost_usd"]) == (10_000, pytest.approx(0.03))
+
+
+def marked(times_s, ttl_s, model=CLAUDE):
+    """The prompt S, sent with one marker at its end, or with none if `ttl_s` is None."""
+    count, markers = len(times_s), int(ttl_s is not None)
+    sent = {"breakpoints": [[10_000] * markers] * count, "breakpoint_ttls_s": [[ttl_s] * markers] * count}
+    return chat(["S"] * count, times_s, model=model, **sent)
+
+
+def test_an_unmarked_log_is_uncached_as_sent_and_cached_under_any_ttl(prices):
+    workload = marked([0, 600, 1200, 1800], None)
+    comparison = compare_policies(workload, prices)
+    assert comparison.asked.cost_usd == pytest.approx(0.12)
+    assert costs(comparison)["long TTL"] == pytest.approx(0.06 + 3 * 0.003)
+    assert reads(workload, prices, GPT) == [0, 10_000, 10_000, 10_000]  # it caches without being asked
+
+
+def test_pings_follow_the_logged_lifetime(prices):
+    workload = marked([0, 7000], 3600)
+    replay = price_policy(workload, prices, CLAUDE, Policy(keep_warm_pings=2))
+    assert replay.cost_usd == pytest.approx(0.06 + 2 * 0.003 + 0.003)
+
+
+def test_the_row_as_sent_keeps_every_models_lifetimes(prices):
+    workload = marked([0, 600, 1200, 1800], 3600, model=[CLAUDE, HAIKU] * 2)
+    assert "TTLs as sent" not in costs(compare_policies(workload, prices))
+    workload.requests["breakpoint_ttls_s"] = [[3600], [0]] * 2
+    comparison = compare_policies(workload, prices)
+    assert comparison.asked.requests["cache_read_tokens"].tolist() == [0, 0, 10_000, 0]
+    assert costs(comparison)["TTLs as sent"] == pytest.approx(comparison.asked.cost_usd)
+
+
+def test_a_rate_for_a_lifetime_that_is_not_sold_is_refused():
+    with pytest.raises(InputError, match="has the rate 'cache_write_5m'"):
+        resolve_prices([CLAUDE], overrides={CLAUDE: {"cache_write_5m": 100}})

@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 from mock_server import MockServer
 from prefixlab import InputError
 from prefixlab.cli import app
+from prefixlab.records.saved import save_record
 from prefixlab.workload.readers import read_workload
 
 
@@ -38,13 +39,23 @@ def test_trials_print_names_as_text_and_write_a_workload(tmp_path):
 
 @pytest.mark.parametrize("command", ["measure", "trials", "audit"])
 def test_an_unfinished_run_says_so_and_spares_the_earlier_file(command, tmp_path):
-    (tmp_path / "r.json").write_text("earlier")
+    save_record(tmp_path / "r.json", command.title().replace("Measure", "Measurement"), {"is": "earlier"})
     with MockServer(faults=dict.fromkeys(range(99), 500)) as server:
         result = run(command, "--endpoint", server.url, "--out", "r.json")
     assert result.exit_code == 1 and "r.partial.json" in result.stderr
-    assert (tmp_path / "r.json").read_text() == "earlier"
+    assert "earlier" in (tmp_path / "r.json").read_text()
 
 
 def test_a_server_option_without_a_server_is_an_error():
     with pytest.raises(InputError, match="--gpus describes a server"):
         run("measure", "--gpus", 2)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [("measure", "out.json"), ("audit", "out.json"), ("trials", "out.workload.json")]
+)
+def test_out_never_replaces_a_file_of_another_kind(tmp_path, command, name):
+    (tmp_path / name).write_text('{"thesis": "mine"}')
+    error = CliRunner().invoke(app, [command, "--out", str(tmp_path / "out.json")]).exception
+    assert f"{name} is not a saved" in str(error)
+    assert (tmp_path / name).read_text() == '{"thesis": "mine"}'

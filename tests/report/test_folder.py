@@ -1,4 +1,5 @@
 import errno
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
@@ -93,3 +94,38 @@ def test_a_second_report_waits_for_the_first(tmp_path):
 
 def test_reports_started_in_the_same_second_get_a_folder_each(tmp_path):
     assert len({new_folder(tmp_path) for _ in range(3)}) == 3
+
+
+@pytest.mark.parametrize("scratch", [".partial", ".replaced"])
+def test_a_folder_of_the_users_with_a_scratch_name_is_kept(tmp_path, scratch):
+    write_atomically(tmp_path / scratch / "thesis.txt", b"mine")
+    with pytest.raises(InputError, match=f"{scratch} is not part of"):
+        write_run(tmp_path, "new")
+    assert (tmp_path / scratch / "thesis.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("while_running", [False, True])
+def test_an_edited_file_is_never_replaced(tmp_path, while_running):
+    def edit():
+        (tmp_path / "tables/bills.csv").write_text("edited")
+
+    write_run(tmp_path, "old")
+    if not while_running:
+        edit()
+    with pytest.raises(InputError, match=r"bills\.csv was changed"):
+        write_run(tmp_path, "new", midway=edit if while_running else pytest.fail)
+    assert visible(tmp_path) == dict.fromkeys(NAMES, "old") | {"tables/bills.csv": "edited"}
+
+
+def test_edited_parameters_can_be_run_in_place(tmp_path):
+    write_run(tmp_path, "old", ["params.yaml"])
+    (tmp_path / "params.yaml").write_text("edited")
+    with drafting(tmp_path, print, source=tmp_path / "params.yaml") as draft:
+        (draft / "params.yaml").write_text("resolved")
+    assert visible(tmp_path) == {"params.yaml": "resolved"}
+
+
+def test_a_run_of_format_1_is_replaced_in_place(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "format-1/bodies-run", tmp_path / "run")
+    write_run(folder, "new")
+    assert visible(folder) == dict.fromkeys(NAMES, "new")

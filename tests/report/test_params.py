@@ -138,3 +138,8 @@ def test_the_manual_names_every_parameter():
     docs, pages = Path(__file__).parents[2] / "docs", ("parameters.md", "presets.md")
     manual = "".join((docs / page).read_text(encoding="utf-8") for page in pages)
     assert set(re.findall(r"`(\w+)[`:]", manual)) >= PARAMETER_NAMES
+
+
+def test_a_heading_whose_lines_are_commented_out_changes_nothing(tmp_path):
+    (tmp_path / "p.yaml").write_text("users: 40\nassumptions:\n  # users: 7\n")
+    assert load_params(tmp_path / "p.yaml").assumptions.users == 40

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from prefixlab.base.errors import InputError, suggest
-from prefixlab.base.typed import is_null, read_number, spelled
+from prefixlab.base.spelling import is_null, read_number, spelled
 
 T = TypeVar("T")
 

@@ -48,11 +48,11 @@ class ResultFiles:
     def __init__(self, out: Path | None, kind: str) -> None:
         from prefixlab.measure.experiment import draft_path
 
-        self.out = out or Path("outputs") / f"{kind}-{datetime.datetime.now():%Y%m%d-%H%M%S}.json"
-        self._draft = draft_path(self.out)
+        self.out = out or Path("outputs") / f"{kind.lower()}-{datetime.datetime.now():%Y%m%d-%H%M%S}.json"
+        self.draft = draft_path(self.out, kind)
 
     def path_of(self, result: "Saveable") -> Path:
-        return self.out if result.complete else self._draft
+        return self.out if result.complete else self.draft
 
     def finish(self, result: "Saveable", json_fields: Mapping[str, Any] | None = None) -> None:
         """Say where the results are. An unfinished run ends with status 1."""

@@ -38,7 +38,7 @@ def measure(
     """Time cold and warm requests, decoding and batches, on our engine or a live server."""
     from prefixlab.measure import summary, sweep
 
-    endpoint, files = endpoint_if_named(context), ResultFiles(out, "measurement")
+    endpoint, files = endpoint_if_named(context), ResultFiles(out, "Measurement")
     result = sweep.measure(model, endpoint=endpoint, out=files.out, repeats=repeats, progress=show_progress)
     first_tokens, steps = summary.first_token_times(result), summary.step_times(result)
     if as_json:

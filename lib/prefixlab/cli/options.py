@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from prefixlab.base.errors import InputError
-from prefixlab.base.typed import read_seconds
+from prefixlab.base.spelling import read_seconds
 
 FormatName = Annotated[str | None, typer.Option("--format", help="The format, if it is not recognised.")]
 

@@ -45,8 +45,11 @@ def trials(
 ) -> None:
     """Test a cache seven ways: cold, warm, early and late mutation, expiry, concurrency, version change."""
     from prefixlab.measure.trials import run_trials
+    from prefixlab.records.saved import check_replaceable
 
-    endpoint, files = endpoint_if_named(context), ResultFiles(out, "trials")
+    endpoint, files = endpoint_if_named(context), ResultFiles(out, "Trials")
+    for path in (files.out, files.draft):
+        check_replaceable(_workload_beside(path), "Workload")
     result = run_trials(
         model,
         endpoint=endpoint,
@@ -58,14 +61,17 @@ def trials(
         progress=show_progress,
     )
     if len(workload := result.to_workload()):
-        path = files.path_of(result)
-        workload.save(path.with_name(f"{path.stem}.workload{path.suffix}"))
+        workload.save(_workload_beside(files.path_of(result)))
     if as_json:
         summary = result.summary()
         files.finish(result, {"target": result.target, "model": result.model, "summary": summary})
     else:
         _print_trials(result)
         files.finish(result)
+
+
+def _workload_beside(trials: Path) -> Path:
+    return trials.with_name(f"{trials.stem}.workload{trials.suffix}")
 
 
 def _print_trials(result: "Trials") -> None:
@@ -116,7 +122,7 @@ def audit(
     """Test by timing whether two tenants share a cache, on a deployment that you operate."""
     from prefixlab.measure.audit import run_audit
 
-    endpoint, files = endpoint_if_named(context), ResultFiles(out, "audit")
+    endpoint, files = endpoint_if_named(context), ResultFiles(out, "Audit")
     result = run_audit(
         model,
         endpoint=endpoint,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prefixlab.base.typed import written_ttl_s
+from prefixlab.base.spelling import written_ttl_s
 from prefixlab.base.units import billed, duration, is_unknown, number
 from prefixlab.cli.options import FormatName, parse_rates
 from prefixlab.cli.printing import JsonFlag, print_json, print_notes, print_table, stdout

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from prefixlab.base.schema import Frozen
-from prefixlab.base.typed import written_ttl_s
+from prefixlab.base.spelling import written_ttl_s
 
 
 class Lifetime(Frozen):

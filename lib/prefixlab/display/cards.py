@@ -17,7 +17,7 @@ draw = macros("cards")
 
 
 def shortened(value: object, most_characters: int = 60) -> str:
-    """With its middle left out if it is long."""
+    """`value` as text for a card, with an ellipsis for its middle if it is long."""
     whole, half = str(value), most_characters // 2
     shown = whole if len(whole) <= most_characters else f"{whole[:half]}…{whole[-half:]}"
     return shown.encode(errors="replace").decode()

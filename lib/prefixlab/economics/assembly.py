@@ -12,8 +12,8 @@ from typing import Any
 import orjson
 
 from prefixlab.base.errors import InputError, suggest
+from prefixlab.base.spelling import ttl_label
 from prefixlab.base.tokens import byte_length, tokens_in_bytes
-from prefixlab.base.typed import ttl_label
 from prefixlab.contracts import contracts_for
 from prefixlab.workload.prompts.segments import Segment, canonical_json, prefix_version
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from prefixlab.base.typed import write_name
+from prefixlab.base.spelling import write_name
 from prefixlab.records.prices import ModelPrices, Prices, RatePeriod
 from prefixlab.records.workload import write_columns
 

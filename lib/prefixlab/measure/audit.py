@@ -55,7 +55,7 @@ def run_audit(
     prompt_tokens = prompt_tokens or max(DEFAULT_PROMPT_TOKENS, target.cacheable_tokens)
     target.approve([(prompt_tokens, 1)] * (4 * trials + flood_requests + 4))
     run = _Run(target, tenants, prompt_tokens, progress)
-    return run_experiment(run.steps(trials, flood_requests), run.audit, out)
+    return run_experiment(run.steps(trials, flood_requests), run.audit, out, "Audit")
 
 
 class _Tenants(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 from prefixlab.base.errors import InputError
 from prefixlab.measure.endpoint import Endpoint
 from prefixlab.measure.target import Model, Progress, Stop, Target
+from prefixlab.records.saved import check_replaceable
 
 SAVE_EVERY_S = 1.0
 
@@ -44,23 +45,26 @@ def open_target(model: Model, endpoint: Endpoint | None, progress: Progress, **e
     return ServerTarget(endpoint, model, progress)
 
 
-def draft_path(out: Path) -> Path:
+def draft_path(out: Path, record: str) -> Path:
     """Where a run that starts now keeps unfinished results: in `out`, unless that holds earlier ones."""
     if out.is_dir():
         raise InputError(f"{out} is a folder. Name a file, such as {out / 'results.json'}.")
-    return out.with_name(f"{out.stem}.partial{out.suffix}") if out.exists() else out
+    draft = out.with_name(f"{out.stem}.partial{out.suffix}") if out.exists() else out
+    for path in (out, draft):
+        check_replaceable(path, record)
+    return draft
 
 
 def run_experiment(
-    steps: Iterator[object], results_so_far: Callable[[], Saved], out: str | Path | None
+    steps: Iterator[object], results_so_far: Callable[[], Saved], out: str | Path | None, kind: str
 ) -> Saved:
     """Exhaust `steps`, saving on the way, so that even a killed run leaves its rows.
 
     Ctrl-C and `Stop` end the run early and return results marked incomplete. Only complete results
-    replace a file that was there before.
+    replace a file that was there before, and only one of the same `kind`, such as "Measurement".
     """
     out = None if out is None else Path(out)
-    draft = out and draft_path(out)
+    draft = out and draft_path(out, kind)
     saved_at = None
 
     def keep_unfinished(*notes: str) -> Saved:

@@ -20,6 +20,8 @@ def upgrade_from_1(record: str, fields: dict[str, Any]) -> None:
         fields["fidelity"] = fields.get("fidelity") or None
     elif record in ("Trials", "Audit"):
         fields["in_process"] = fields["target"] == "prefixlab"
+    elif record == "Run":
+        fields["files"] = dict.fromkeys(fields["files"])  # their hashes are unknown
     elif record == "Inputs":
         for origin in fields["origin_of_copy"].values():
             origin["generated"] = origin["name"].endswith(" preset")

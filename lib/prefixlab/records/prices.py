@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.schema import Frozen
-from prefixlab.base.typed import write_name, written_ttl_s
+from prefixlab.base.spelling import write_name, written_ttl_s
 from prefixlab.contracts import Contract, long_lifetimes
 from prefixlab.records.saved import open_record, save_record
 
@@ -107,10 +107,12 @@ class Prices(Frozen):
 
     def table(self) -> pd.DataFrame:
         """One row for each model: its base rates, its default contract, and where both come from."""
+        own = (write_name(ttl_s) for model in self.models.values() for ttl_s in model.rates().writes_by_ttl_s)
+        names = dict.fromkeys([*rate_names(), *own])
         return pd.DataFrame(
             {
                 "model": name,
-                **{rate: model.rates().by_name().get(rate) for rate in rate_names()},
+                **{rate: model.rates().by_name().get(rate) for rate in names},
                 "source": model.source,
                 "date": model.date.isoformat(),
                 "contract": model.contracts[0].name,

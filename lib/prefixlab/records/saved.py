@@ -22,6 +22,15 @@ def save_record(path: str | Path, record: str, fields: Mapping[str, Any]) -> Non
     write_atomically(path, gzip.compress(content, 1, mtime=0) if path.suffix == ".gz" else content)
 
 
+def check_replaceable(path: Path, record: str) -> None:
+    """Refuse an existing file, unless it is empty or prefixlab saved it as a `record`."""
+    if path.is_file():
+        with open_bytes(path) as stream:
+            start = stream.read(64)
+        if start and not start.startswith(f'{{"record":"{record}"'.encode()):
+            raise InputError(f"{path} is not a saved {record}, and would be lost. Give --out another file.")
+
+
 @contextmanager
 def open_record(path: str | Path, record: str) -> Iterator[dict[str, Any]]:
     """The fields that `save_record` wrote. A missing or mistyped one, met in the block, is bad input."""

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from prefixlab.base.spelling import write_name, written_ttl_s
 from prefixlab.base.tables import table_to_json, typed_table
-from prefixlab.base.typed import write_name, written_ttl_s
 from prefixlab.base.units import duration, plural
 from prefixlab.records.prefix_tree import NO_NODE, IntArray, PrefixTree, TreeBuilder, TreeOrigin
 from prefixlab.records.saved import open_record, save_record

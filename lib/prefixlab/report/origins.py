@@ -23,7 +23,7 @@ def origin_of(paths: list[Path], files: Iterable[Path] | None = None) -> Origin:
 
     The hash of one file is what `sha256sum` prints. That of several is the hash of their sorted hashes.
     """
-    hashes = sorted(map(_hash_of, files or paths))
+    hashes = sorted(map(hash_of, files or paths))
     if len(hashes) == 1 and (listing := paths[0].absolute().with_name(ORIGINS)).is_file():
         with open_record(listing, "Inputs") as fields:
             if hashes[0] in fields["origin_of_copy"]:
@@ -33,7 +33,7 @@ def origin_of(paths: list[Path], files: Iterable[Path] | None = None) -> Origin:
 
 
 def save_origins(folder: Path, origin_of_copy: dict[Path, Origin]) -> None:
-    by_hash = {_hash_of(copy): asdict(origin) for copy, origin in origin_of_copy.items()}
+    by_hash = {hash_of(copy): asdict(origin) for copy, origin in origin_of_copy.items()}
     save_record(folder / ORIGINS, "Inputs", {"origin_of_copy": by_hash})
 
 
@@ -47,6 +47,6 @@ def without_home(text: str) -> str:
     return re.sub(r"(?<!\w)[-/\\]" + r"[-/\\]".join(parts) + r"\b", "~", text) if parts else text
 
 
-def _hash_of(path: Path) -> str:
+def hash_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -16,7 +16,7 @@ from pydantic import Field, model_validator
 
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.schema import Choice, Count, Frozen, Number, explaining
-from prefixlab.base.typed import spelled
+from prefixlab.base.spelling import spelled
 from prefixlab.records.prefix_tree import NO_NODE, PrefixTree, TreeBuilder, TreeOrigin
 from prefixlab.records.workload import Workload
 

@@ -18,13 +18,14 @@ from pydantic import ValidationError
 from prefixlab.base.errors import InputError
 from prefixlab.economics.decision.assumptions import Assumptions
 from prefixlab.economics.decision.decide import decide
-from prefixlab.economics.decision.verdict import Advice, LongTtl
+from prefixlab.economics.decision.findings import Advice, LongTtl
 from prefixlab.economics.prices import resolve_logged_prices, resolve_prices
 from prefixlab.economics.serving import steady_load
 from prefixlab.records.measurement import DeviceFacts, EngineFacts, Measurement
 from prefixlab.records.workload import Workload
 from prefixlab.workload.presets import generate_workload
 from prefixlab.workload.readers import read_workload
+from traces import workload_of
 
 VLLM = Measurement.load("h100-llama-3.1-8b-vllm")
 AS_OF = datetime.date(2027, 1, 2)
@@ -329,3 +330,13 @@ def test_the_real_claude_code_log(shared):
     assert (
         option(decision, "Dedicated GPUs").serving_usd > 3 * option(decision, "API as logged, cached").api_usd
     )
+
+
+def test_a_crowd_does_not_get_the_short_ttl_at_the_price_of_the_logged_one():
+    """Turns ten minutes apart outlive five minutes however many users there are."""
+    prompts = [name * turns for name in "abcdefghij" for turns in (1, 2, 3)]
+    times_s = [3000 * chat + 600 * turn for chat in range(10) for turn in range(3)]
+    sent = {"breakpoints": [[10_000 * len(each)] for each in prompts], "breakpoint_ttls_s": [[3600]] * 30}
+    sizes = dict.fromkeys("abcdefghij", 10_000)
+    workload = workload_of(prompts, times_s, tokens=sizes, conversation=[each[0] for each in prompts], **sent)
+    assert run(workload, users=20).policies["big"] != "short TTL"

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -106,3 +107,12 @@ def test_mini_swe_agent(shared):
     before = requests.groupby("conversation").input_tokens.shift().dropna()
     assert (len(requests), len(before), workload.wall_clock) == (402, 382, True)
     assert (requests.cached[before.index] >= before).all()
+
+
+def test_salts_keep_tenants_apart_and_are_never_saved(tmp_path):
+    requests = [body("chat", cache_salt=salt) for salt in ("open-sesame", "swordfish", "open-sesame")]
+    (tmp_path / "log.json").write_text(json.dumps(requests))
+    workload = read_workload(tmp_path / "log.json")
+    workload.save(tmp_path / "saved.json")
+    assert (replay_ideal(workload) > 0).tolist() == [False, False, True]
+    assert not re.search("sesame|swordfish", (tmp_path / "saved.json").read_text())

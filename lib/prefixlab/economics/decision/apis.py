@@ -9,7 +9,8 @@ from prefixlab.base.errors import InputError
 from prefixlab.economics.bills import price_names
 from prefixlab.economics.decision.assumptions import AS_LOGGED, Assumptions
 from prefixlab.economics.decision.ledger import ApiBill
-from prefixlab.economics.policies import Comparison, PolicyName, best_policy, compare_policies, price_policy
+from prefixlab.economics.policies import Comparison, Policy, PolicyName, compare_policies, price_policy
+from prefixlab.economics.policies.compare import best_policy
 from prefixlab.economics.serving.steady_load import active_times_s
 from prefixlab.records.prices import Prices, Rates
 from prefixlab.records.workload import Workload
@@ -72,7 +73,7 @@ class Apis:
         costs = comparison.costs.drop(PolicyName.NO_CACHE)
         saved_usd = 0.0  # under the short TTL, because more users keep prefixes warm
         if crowded := _crowded(workload, load):
-            replay = price_policy(crowded, self._prices, **self._priced_as(name))
+            replay = price_policy(crowded, self._prices, policy=Policy("short"), **self._priced_as(name))
             saved_usd = max(costs[PolicyName.SHORT_TTL] - replay.cost_usd, 0.0)
             costs[PolicyName.SHORT_TTL] -= saved_usd
         policy = best_policy(costs)

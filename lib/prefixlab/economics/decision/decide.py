@@ -8,13 +8,13 @@ import pandas as pd
 from prefixlab.base.tables import table_of
 from prefixlab.economics.decision import sensitivity, sentences, thresholds
 from prefixlab.economics.decision.assumptions import MONTH_HOURS, SELF_HOSTED, Assumptions
+from prefixlab.economics.decision.findings import weigh_options
 from prefixlab.economics.decision.gpu_prices import GpuPrice, deployable, purchase_price, rent_price
 from prefixlab.economics.decision.hosting import Deployment
 from prefixlab.economics.decision.ledger import Kind, Ledger, Option, SuccessOrigin
 from prefixlab.economics.decision.options import OptionBuilder
 from prefixlab.economics.decision.scaling import Scaling, in_working_time, scale_to_month
 from prefixlab.economics.decision.summing_up import Verdict, sum_up
-from prefixlab.economics.decision.verdict import weigh_options
 from prefixlab.economics.policies import Comparison, PolicyName
 from prefixlab.economics.prices import resolve_logged_prices
 from prefixlab.economics.serving.arrivals import serving_table, with_known_reuse

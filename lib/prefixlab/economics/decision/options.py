@@ -50,7 +50,7 @@ class OptionBuilder:
         return [dedicated, pool, *self._hybrid()]
 
     def _frontier(self, name: str, load: float) -> list[Option]:
-        """With its best cache policy; and without one for the reference, or where caching loses money."""
+        """One API's options: its best cache policy, and no cache if it is the reference or caching loses."""
         title, tasks = self.assumptions.api_title(name), self._tasks(None, name)
         bill = self.apis.uncached(name)
         uncached = Option(f"{title}, no cache", "api uncached", name, PolicyName.NO_CACHE, bill, tasks=tasks)
@@ -101,7 +101,7 @@ class OptionBuilder:
         return []
 
     def _classes_worth_hosting(self, classes: list[str]) -> list[str]:
-        """Those whose API bill exceeds their extra repairs. With quality unknown: the commonest."""
+        """The classes whose API bill exceeds their extra repairs; if quality is unknown, the commonest."""
         reference, chosen = self.apis.reference, []
         for task_class in classes:
             rows = self.requests["task_class"] == task_class

@@ -2,12 +2,12 @@
 
 import math
 
-from prefixlab.base.units import duration, listing, number, usd, when
+from prefixlab.base.units import duration, number, percent, usd, when
 from prefixlab.economics.decision.assumptions import AS_LOGGED, SELF_HOSTED, Assumptions
+from prefixlab.economics.decision.findings import Advice, Findings, LongTtl
 from prefixlab.economics.decision.ledger import Ledger, Obstacle, Option
 from prefixlab.economics.decision.sensitivity import TornadoRow
 from prefixlab.economics.decision.thresholds import BreakEven, Flip
-from prefixlab.economics.decision.verdict import Advice, Findings, LongTtl
 from prefixlab.economics.policies import Comparison, PolicyName
 from prefixlab.economics.policies.compare import LEVEL
 
@@ -59,10 +59,7 @@ def remark(option: Option, assumed: Assumptions, reference_api: str) -> str:
         when(option.runs_open_model and not option.hosting, f"{assumed.open_model_api}."),
         when(Obstacle.LATENCY in option.obstacles, "No number of GPUs meets the latency targets."),
         when(Obstacle.NO_POOL in option.obstacles, "Only if a pool exists: set pool_available."),
-        when(
-            option.overflow_share,
-            f"{option.overflow_share:.1%} of requests go to {reference}.",
-        ),
+        when(option.overflow_share, f"{percent(option.overflow_share)} of requests go to {reference}."),
     ]
     if option.hosting and not option.hosting.latency_judged:
         remarks.append("Most requests lie outside the measured range: there is no verdict on latency.")
@@ -88,14 +85,13 @@ def caching(ledger: Ledger, uncached: Option, cached: Option) -> str:
         return f"Caching leaves the bill for {_api(cached)} at about {usd(before)} a month."
     if after > before:
         return f"Caching loses money on {_api(cached)}: at best the bill rises {change}."
-    return (
-        f"Caching ({cached.policy}) cuts the bill for {_api(cached)} by {1 - after / before:.0%}, {change}."
-    )
+    saved = percent(1 - after / before)
+    return f"Caching ({cached.policy}) cuts the bill for {_api(cached)} by {saved}, {change}."
 
 
 def long_ttl(comparison: Comparison, finding: LongTtl) -> str:
     bills, names = comparison.costs, (PolicyName.LONG_TTL, PolicyName.SHORT_TTL)
-    long, short = (listing(map(duration, comparison.replays[name].ttls_s)) for name in names)
+    long, short = (" or ".join(map(duration, comparison.replays[name].ttls_s)) for name in names)
     change = bills[PolicyName.LONG_TTL] / bills[PolicyName.SHORT_TTL] - 1
     amount = f"{number(100 * abs(change), digits=2)}% {'more' if change > 0 else 'less'} than"
     cost = f"costs {amount if abs(change) > LEVEL else 'about the same as'} {short}"
@@ -129,7 +125,7 @@ def flip(ledger: Ledger, point: Flip) -> str:
     task = f"to repair a task of {task_requests:,} requests" if task_requests > 1 else "a repair"
     repair = f"at {usd(ledger.assumptions.repair_usd_per_task)} {task}"
     share = abs(point.flip_points) / 100
-    more = f"another {share:.0%} of the tasks"
+    more = f"another {percent(share)} of the tasks"
     if 0 < share < 0.1:
         more = f"one more task in {number(1 / share, digits=2)}"
     if point.saving_usd <= 0:
@@ -156,7 +152,7 @@ def break_even(ledger: Ledger, point: BreakEven) -> str:
     if math.isinf(point.users) and math.isinf(point.utilisation):
         return f"Dedicated GPUs cost more than {api} at any volume."
     if math.isinf(point.users):
-        used = f"{point.utilisation:.0%} utilisation"
+        used = f"{percent(point.utilisation)} utilisation"
         return f"Dedicated GPUs undercut {api} from {used}, which takes longer working hours."
     volume = f"{number(point.users, digits=3)} users, against the {number(ledger.scaling.users)} planned"
     if ledger.assumptions.users is None:
@@ -178,7 +174,7 @@ def swing(row: TornadoRow, own: Option, api: Option) -> str:
 
 
 def _priced(ledger: Ledger, option: Option) -> str:
-    """With own GPUs, the parts too, since the card is seldom all of it."""
+    """An option's monthly cost and name. Own GPUs are itemised, since hardware is seldom the whole cost."""
     total = f"{usd(ledger.compared_usd(option))} on {phrase(option)}"
     if not option.hosting:
         return total

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from prefixlab.economics.decision import sentences
+from prefixlab.economics.decision.findings import Advice, Findings, LongTtl, judge_long_ttl, overlap
 from prefixlab.economics.decision.ledger import Ledger, Option
 from prefixlab.economics.decision.sensitivity import TornadoRow
 from prefixlab.economics.decision.thresholds import BreakEven, Flip, best_offers
-from prefixlab.economics.decision.verdict import Advice, Findings, LongTtl, judge_long_ttl, overlap
 from prefixlab.economics.policies import Comparison
 
 _OUTCOMES = {Advice.WINNER: "winner", Advice.TOO_CLOSE: "too close to call"}

@@ -56,7 +56,12 @@ def blame(pair: Pair, lookup: Lookup, prompts: list[Prompt], ends: list[TextNode
         return changed._replace(also=Cause.EXPIRED)
     if lookup.stored - lookup.unexpired >= MIN_LOST_TOKENS:
         return Miss(Cause.WRITE_PENDING, lookup.unexpired, lookup.stored)
-    return None if prompt.markers is None else _never_stored(pair, lookup, prompt, ends, markers)
+    is_out_of_turn = math.isnan(prompt.time_s) and not math.isnan(earlier.time_s)  # it is replayed last
+    return (
+        None
+        if prompt.markers is None or is_out_of_turn
+        else _never_stored(pair, lookup, prompt, ends, markers)
+    )
 
 
 def lost_usd(miss: Miss, lookup: Lookup, rates: Rates) -> float:

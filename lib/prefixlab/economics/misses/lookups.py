@@ -36,7 +36,7 @@ def look_up(
     """A Lookup for each of `rows`, which are the requests that go to the model `name`."""
     traffic = ModelTraffic(workload, rows, prices, name, as_logged=False) if name in prices.models else None
     trace = traffic.trace if traffic else Trace(replace(workload, requests=workload.requests.loc[rows]))
-    placements = placements_to_try(trace, contract, policy)
+    placements = placements_to_try(trace, contract, Policy())  # as sent, whatever the lifetime
     if len(placements) > 1 and traffic and not traffic.missing_rate(policy):
         policy = traffic.cheapest([policy])[0]
     else:

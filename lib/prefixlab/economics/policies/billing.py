@@ -49,7 +49,7 @@ class ModelTraffic:
         self, workload: Workload, rows: pd.Index, prices: Prices, name: str, as_logged: bool
     ) -> None:
         requests = workload.requests.loc[rows]
-        if prices[name].contracts[0].max_breakpoints and _never_had_to_mark(requests, prices):
+        if _markers_mislead(requests, prices[name].contracts[0], prices):
             requests = requests.drop(columns=["breakpoints", "breakpoint_ttls_s"])
         self.trace = Trace(replace(workload, requests=requests))
         self.rows, self.prices, self.model = rows, prices, prices[name]
@@ -221,16 +221,20 @@ def join(parts: list[PricedReplay], workload: Workload, notes: list[str]) -> Pri
     return PricedReplay(table, ttls_s, detail, list(dict.fromkeys(all_notes)))
 
 
-def _never_had_to_mark(requests: pd.DataFrame, prices: Prices) -> bool:
-    """Whether the logged models cache without markers, so that their client would place some for another."""
+def _markers_mislead(requests: pd.DataFrame, billed: Contract, prices: Prices) -> bool:
+    """Whether the logged markers say nothing of where their client would put some under `billed`.
+
+    So it is if the logged models need none, or if the client never opted in and `billed` needs no opt-in.
+    """
     sent = requests.dropna(subset="breakpoints")
-    ends = zip(sent["breakpoints"], sent["input_tokens"], strict=True)
     models = sent["model"].dropna().unique()
-    contracts = [
-        prices[each].contracts[0] if each in prices.models else default_contract(each) for each in models
-    ]
-    takes_none = bool(contracts) and not any(contract.max_breakpoints for contract in contracts)
-    return takes_none and all(set(offsets) <= {end} for offsets, end in ends)
+    if not (billed.max_breakpoints and len(models)):
+        return False
+    if not billed.opt_in and not any(sent["breakpoints"]) and all(default_contract(m).opt_in for m in models):
+        return True
+    logged = (prices[m].contracts[0] if m in prices.models else default_contract(m) for m in models)
+    ends = zip(sent["breakpoints"], sent["input_tokens"], strict=True)
+    return not any(each.max_breakpoints for each in logged) and all(set(at) <= {end} for at, end in ends)
 
 
 def _describe(policy: Policy, ttls_s: list[float]) -> str:

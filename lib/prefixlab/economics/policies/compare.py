@@ -117,8 +117,9 @@ def compare_policies(
     uncached = _without_cache(join([offers[PolicyName.SHORT_TTL][0] for offers in by_model], workload, notes))
     replays = {PolicyName.NO_CACHE: uncached}
     rows = [_row(PolicyName.NO_CACHE, uncached, uncached.cost_usd, uncached.cost_usd)]
+    is_mixed = len({ttl_s for each in traffic for ttl_s in each.trace.asked_ttls_s}) > 1
     for name in PolicyName:
-        if any(name in offers for offers in by_model):
+        if any(name in offers for offers in by_model) and (is_mixed or name != PolicyName.AS_SENT):
             parts, ranges = zip(
                 *(offers.get(name, offers[PolicyName.SHORT_TTL]) for offers in by_model), strict=True
             )
@@ -127,6 +128,7 @@ def compare_policies(
 
     def as_asked(each: ModelTraffic, offers: _PricedOffers) -> PricedReplay:
         is_plain = replace(asked, lifetime="short") == base and each.lifetimes(asked) == each.lifetimes(base)
+        is_plain &= any(each.trace.markers) or not each.trace.shows_markers.any()
         lacks_logged_rate = asked.lifetime == "logged" and each.missing_rate(asked)  # a note says so
         return offers[PolicyName.SHORT_TTL][0] if is_plain or lacks_logged_rate else each.cheapest([asked])[1]
 
@@ -157,14 +159,14 @@ def _offers(traffic: ModelTraffic, base: Policy) -> dict[PolicyName, list[Policy
     """The policies that the contracts allow, each with the variants to try."""
     contract, rates = traffic.contract(base), traffic.model.rates()
     offers = {PolicyName.SHORT_TTL: [base]}
-    if len(traffic.lifetimes(as_sent := replace(base, lifetime="logged"))) > 1:
+    if traffic.lifetimes(as_sent := replace(base, lifetime="logged")) != traffic.lifetimes(base):
         offers[PolicyName.AS_SENT] = [as_sent]
     longer = [replace(base, lifetime=each.ttl_s) for each in contract.lifetimes[1:-1]]
     if len(contract.lifetimes) > 1:
         offers[PolicyName.LONG_TTL] = longer = [*longer, replace(base, lifetime="long")]
     if contract.max_breakpoints and not contract.stored_objects and base.placement is None:
         offers[PolicyName.AUTOMATIC] = [replace(base, placement="end")]
-        if traffic.trace.shows_markers.any():
+        if any(traffic.trace.markers):
             placements: tuple[Placement, ...] = "shared+end", "shared"
             offers[PolicyName.MOVED] = [
                 replace(plain, placement=each) for plain in (base, *longer) for each in placements

@@ -27,7 +27,9 @@ def placements_to_try(trace: Trace, contract: Contract, policy: Policy) -> list[
         raise InputError(f"{trace.workload.name} shows no breakpoints. Choose another placement.")
     if policy.placement is not None:
         return [policy.placement]
-    return ["logged"] if trace.shows_markers.any() else ["shared+end", "shared"]
+    # A client that sends no marker has no lifetime to change: to buy one is also to start marking.
+    is_logged = trace.shows_markers.any() if policy.lifetime == "logged" else any(trace.markers)
+    return ["logged"] if is_logged else ["shared+end", "shared"]
 
 
 def honoured_markers(markers: list[T], contract: Contract) -> list[T]:

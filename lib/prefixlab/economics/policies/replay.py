@@ -87,10 +87,10 @@ class _Cache:
 
 def replay_contract(trace: Trace, contract: Contract, policy: Policy) -> Replay:
     """What each request reads and writes. `policy` has a placement only if the contract has markers."""
-    lifetime_of = {asked_s: policy.lifetime_under(contract, asked_s) for asked_s in [0, *trace.asked_ttls_s]}
+    lifetime_of = {asked_s: policy.lifetime_under(contract, asked_s) for asked_s in trace.asked_ttls_s}
     terms = {asked_s: (each.ttl_s, each.renewal_s, each.write_rate) for asked_s, each in lifetime_of.items()}
-    is_mixed = len(set(terms.values())) > 1
-    keep_warm = _KeepWarm(len(trace.paths), policy.keep_warm_pings, lifetime_of[0].renewal_s)
+    shortest, is_mixed = trace.asked_ttls_s[0], len(set(terms.values())) > 1
+    keep_warm = _KeepWarm(len(trace.paths), policy.keep_warm_pings, lifetime_of[shortest].renewal_s)
     # A client that places breakpoints after shared prefixes places them within reach.
     lookback = contract.lookback_positions if policy.placement in ("logged", "end") else None
     looks_back = (trace.shows_markers | (policy.placement == "end")).tolist()
@@ -103,7 +103,8 @@ def replay_contract(trace: Trace, contract: Contract, policy: Policy) -> Replay:
     reads, stored = [0] * len(times_s), [0] * len(times_s)
     written = {rate: [0] * len(times_s) for *_, rate in sorted(terms.values(), reverse=True)}
     prewarmed = np.full(len(times_s), False)
-    for request, offsets in enumerate(entry_offsets(trace, contract, policy.placement, lifetime_of[0].ttl_s)):
+    offsets_of = entry_offsets(trace, contract, policy.placement, lifetime_of[shortest].ttl_s)
+    for request, offsets in enumerate(offsets_of):
         if not offsets:
             continue
         path, now, conversation = trace.paths[request], times_s[request], conversations[request]
@@ -123,17 +124,15 @@ def replay_contract(trace: Trace, contract: Contract, policy: Policy) -> Replay:
         covered = read = max(hit.tokens if hit else 0, min(warm_tokens[request], offsets[-1]))
 
         for offset in offsets:
-            ttl_s, renewal_s, rate = terms[trace.asked_ttl_s(request, offset) if is_mixed else 0]
+            ttl_s, renewal_s, rate = terms[trace.asked_ttl_s(request, offset) if is_mixed else shortest]
             new = _CacheEntry(offset, now, now + ttl_s, renewal_s, conversation)
             if offset > read:
                 new.visible_s = visible_s[request]
                 written[rate][request] += offset - covered
                 covered = offset
             elif hit:  # an entry inside the part that was read is free, but lasts no longer than that part
-                new.expires_s, new.renewal_s = (
-                    min(new.expires_s, hit.expires_s),
-                    min(renewal_s, hit.renewal_s),
-                )
+                new.expires_s = min(new.expires_s, hit.expires_s)
+                new.renewal_s = min(renewal_s, hit.renewal_s)
             new.expires_s += keep_warm.added_s
             entry = cache.store(path, new, now)
         if policy.keep_warm_pings:
@@ -143,7 +142,7 @@ def replay_contract(trace: Trace, contract: Contract, policy: Policy) -> Replay:
     untrimmed, stored_tokens = np.array(reads, dtype=np.int64), np.array(stored, dtype=np.int64)
     read_tokens = _trimmed(untrimmed, trace, contract, policy)
     writes = {rate: np.array(tokens, dtype=np.int64) for rate, tokens in written.items()}
-    writes[lifetime_of[trace.asked_ttls_s[0]].write_rate] += untrimmed - read_tokens
+    writes[lifetime_of[shortest].write_rate] += untrimmed - read_tokens
     pings = keep_warm.pings(np.array(times_s)) * (stored_tokens > 0)
     return Replay(read_tokens, stored_tokens, writes, pings, prewarmed)
 

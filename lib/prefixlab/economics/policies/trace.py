@@ -40,12 +40,13 @@ class Trace:
         return sorted({ttl_s for markers in self.markers for _, ttl_s in markers or [(0, 0)]})
 
     def asked_ttl_s(self, request: int, offset: int) -> float:
-        """The seconds asked for an entry of `offset` tokens: those of the first marker at or after it."""
-        return next((ttl_s for marked, ttl_s in self.markers[request] if marked >= offset), 0)
+        """The seconds asked for an entry of `offset` tokens: the next marker's, or else the last one's."""
+        markers = self.markers[request] or [(0, 0)]
+        return next((ttl_s for marked, ttl_s in markers if marked >= offset), markers[-1][1])
 
     @cached_property
     def _message_ends(self) -> dict[int, list[int]]:
-        """By chain, in order."""
+        """For each chain of the tree, the offsets at which a message ends, in order."""
         ends: dict[int, list[int]] = {}
         for node in np.flatnonzero(self.tree.ends_message & (self.tree.tokens > 0)).tolist():
             chain, _, end = self.node_paths[node][-1]
@@ -82,7 +83,7 @@ class Trace:
 
 
 def _markers(offsets: object, ttls_s: object) -> list[tuple[int, float]]:
-    """Either cell may be unknown."""
+    """One request's markers as (offset, seconds), from its two cells. Either may be unknown."""
     if not isinstance(offsets, list | tuple):
         return []
     return sorted(

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.schema import Frozen, Number, explaining
-from prefixlab.base.typed import spelled, written_ttl_s
+from prefixlab.base.spelling import spelled, written_ttl_s
 from prefixlab.contracts import Contract, contracts_for
 from prefixlab.economics.bills import price_names
 from prefixlab.records.prices import ModelPrices, Prices, RatePeriod, Rates, rate_names
@@ -120,6 +120,9 @@ def _resolve(
 
     listed_as = f"{fields['provider']}:{fields['model_id']}"
     contracts = contracts_for(listed_as, contracts_file, name=override.contract)
+    known = [*rate_names(), *(each.write_rate for contract in contracts for each in contract.lifetimes)]
+    for rate in own_rates.keys() - known:
+        raise InputError(f"No contract of {name} has the rate {rate!r}. {suggest(rate, known)}")
     fields["periods"] = [_with_contract_rates(period, contracts) for period in fields["periods"]]
     return ModelPrices(name=name, date=as_of, contracts=contracts, **fields)
 

@@ -53,7 +53,7 @@ def measure(
     grid = grid or sweep.default_grid()
     if repeats is not None:
         grid = replace(grid, repeats=repeats, budget_s=None)
-    return run_experiment(sweep.run(grid), sweep.measurement, out)
+    return run_experiment(sweep.run(grid), sweep.measurement, out, "Measurement")
 
 
 class _Sweep:

@@ -70,7 +70,7 @@ def run_trials(
 
     notes = _notes_on_plan(target, chosen, ttl_s, changes_model=endpoint is None or bool(other_model))
     run = _Run(target, notes, progress)
-    return run_experiment(run.send(waves), run.trials, out)
+    return run_experiment(run.send(waves), run.trials, out, "Trials")
 
 
 def _notes_on_plan(

@@ -1,4 +1,4 @@
-"""The tables of a `prefixlab.economics.decision.decide.Decision`."""
+"""Figures of a Decision: monthly costs, break-even points and sensitivity."""
 
 import numpy as np
 import pandas as pd

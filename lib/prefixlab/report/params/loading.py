@@ -7,7 +7,7 @@ from typing import Any
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.files import bundled
 from prefixlab.base.schema import explaining
-from prefixlab.base.typed import is_null, spelled
+from prefixlab.base.spelling import is_null, spelled
 from prefixlab.base.yaml_files import read_yaml
 from prefixlab.economics.decision.assumptions import Assumptions
 from prefixlab.economics.decision.gpu_prices import deployable
@@ -42,7 +42,7 @@ def load_params(
     if isinstance(file, Params):
         given = file.model_dump(exclude_unset=True)
     else:
-        given = _read(Path(file)) if file else {}
+        given = _read(parameter_file(file)) if file else {}
     changes = _nested(overrides or {}, Path())
     source = f"{file}{' or its overrides' if changes else ''}" if isinstance(file, str | Path) else ""
     with explaining(source):
@@ -79,13 +79,19 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def _read(path: Path) -> dict[str, Any]:
+def parameter_file(name: str | Path) -> Path:
+    """The file that a path, a run folder or a scenario's name stands for."""
+    path = Path(name)
     if path.is_dir() and (path / "params.yaml").exists():
         path /= "params.yaml"
     if not path.is_file():
         if str(path) not in scenarios():
             raise InputError(f"No parameter file or scenario '{path}'. {suggest(path.stem, scenarios())}")
         path = scenarios()[str(path)]
+    return path
+
+
+def _read(path: Path) -> dict[str, Any]:
     not_parameters = InputError(f"{path} is not a file of `name: value` lines. Give a log with --workload.")
     if path.stat().st_size > MAX_FILE_BYTES or {".gz", ".jsonl", ".csv"} & set(path.suffixes):
         raise not_parameters
@@ -113,7 +119,7 @@ def _nested(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 def _long_form(name: str, value: Any, folder: Path) -> dict[str, Any]:
     """A top-level entry, in a form that can be merged with those of another source."""
     if is_null(value):  # of a section, that is a heading whose lines are commented out
-        return {name: {} if name in ("assumptions", "rates") else None}
+        return {} if name in ("assumptions", "rates") else {name: None}
     if isinstance(value, dict) and name in _SECTION_OF.values():
         for key in value:
             if (section := _SECTION_OF.get(spelled(key), name)) != name:

@@ -6,6 +6,7 @@ from typing import Any
 
 from prefixlab.base.files import write_atomically
 from prefixlab.report.params import Params, load_params
+from prefixlab.report.params.loading import parameter_file
 from prefixlab.report.run.folder import NOTEBOOKS, PARAMS, REPORT, drafting, new_folder
 from prefixlab.report.run.jupyter import kernel_in
 from prefixlab.report.study import Study
@@ -28,7 +29,8 @@ def write_report(
     """
     study = Study(load_params(params, overrides), progress)
     study.check()
-    with drafting(Path(out).expanduser() if out else new_folder(Path("outputs")), progress) as draft:
+    source = parameter_file(params) if isinstance(params, str | Path) and params else None
+    with drafting(Path(out).expanduser() if out else new_folder(Path("outputs")), progress, source) as draft:
         write_atomically(draft / PARAMS, study.save(draft).to_yaml().encode())
         (draft / NOTEBOOKS).mkdir()
         with kernel_in(draft / NOTEBOOKS) as kernel:

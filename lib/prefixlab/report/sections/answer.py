@@ -8,8 +8,8 @@ from prefixlab.base.tables import as_rows
 from prefixlab.base.units import compact, duration, listing, number, percent, plural, usd, when
 from prefixlab.display import macros
 from prefixlab.economics.decision.assumptions import SELF_HOSTED
+from prefixlab.economics.decision.findings import Advice
 from prefixlab.economics.decision.ledger import Obstacle
-from prefixlab.economics.decision.verdict import Advice
 from prefixlab.economics.misses.diagnosis import FIXES
 from prefixlab.economics.serving.arrivals import no_reuse_note
 from prefixlab.records.prefix_tree import TreeOrigin

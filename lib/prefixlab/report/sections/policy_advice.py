@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from prefixlab.base.units import percent, times
+from prefixlab.economics.decision.findings import judge_long_ttl
 from prefixlab.economics.decision.sentences import long_ttl
-from prefixlab.economics.decision.verdict import judge_long_ttl
 from prefixlab.economics.policies import PolicyName
 from prefixlab.economics.policies.compare import LEVEL
 from prefixlab.report.study import Study

@@ -6,8 +6,8 @@ from typing import Any
 import orjson
 
 from prefixlab.base.errors import InputError
+from prefixlab.base.spelling import read_seconds
 from prefixlab.base.tokens import BYTES_PER_TOKEN, byte_length
-from prefixlab.base.typed import read_seconds
 from prefixlab.contracts import default_contract
 from prefixlab.workload.prompts.prompt import (
     FLAT,

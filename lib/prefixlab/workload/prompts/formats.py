@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from itertools import groupby
 from typing import Any
 
@@ -26,7 +27,6 @@ PROMPT_FORMATS = (
 
 # Logs wrap a body in a record of their own, and spell its fields in several ways.
 _BODY_KEYS = ("request", "body", "params", "request_body")
-_TENANT_KEYS = ("tenant", "cache_salt")
 _TRANSCRIPT_KEYS = ("traj", "messages", "history")
 _FLAT_KEYS = ("prompt", "input")
 _NEEDS_TEXT = (
@@ -103,7 +103,7 @@ def _parse(value: Any, format: str | None, name: str) -> list[Prompt]:
     else:
         prompts = [parse_body(body, anthropic=format == "anthropic_messages_request")]
 
-    model, tenant = _label(fields, ("model",)), _label(fields, _TENANT_KEYS)
+    model, tenant = _label(fields, ("model",)), _tenant(fields)
     for prompt in prompts:
         if all(block.role == SETTING for block in prompt.blocks):
             raise InputError("the prompt is empty. Log the request as it was sent.")
@@ -209,6 +209,12 @@ def _body(record: dict[str, Any]) -> dict[str, Any]:
 def _label(fields: dict[str, Any], keys: tuple[str, ...]) -> str | None:
     labels = (fields.get(key) for key in keys)
     return next((str(label) for label in labels if isinstance(label, str | int) and label != ""), None)
+
+
+def _tenant(fields: dict[str, Any]) -> str | None:
+    """A salt is a secret that opens its tenant's cache, so only its hash is kept."""
+    salt = _label(fields, ("cache_salt",))
+    return _label(fields, ("tenant",)) or (salt and f"salt-{sha256(salt.encode()).hexdigest()[:16]}")
 
 
 def _time_s(fields: dict[str, Any]) -> float:

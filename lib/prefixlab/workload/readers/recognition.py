@@ -6,7 +6,7 @@ from typing import Any
 
 from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.files import open_bytes
-from prefixlab.base.typed import spelled
+from prefixlab.base.spelling import spelled
 from prefixlab.workload.files.log_records import LogRecord, list_files, looks_like_json, read_records
 from prefixlab.workload.prompts.formats import PROMPT_FORMATS, recognise_prompt_format
 from prefixlab.workload.readers.block_traces import TRACE_READERS, trace_format

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from prefixlab.base.errors import suggest
 from prefixlab.base.files import open_bytes
-from prefixlab.base.typed import readings
+from prefixlab.base.spelling import readings
 from prefixlab.workload.files.columns import is_number, shown
 from prefixlab.workload.files.log_records import MAX_RECORD_BYTES, TOO_LONG, LogRecord
 from prefixlab.workload.readers.usage.producers import TABLE

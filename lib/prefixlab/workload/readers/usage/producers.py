@@ -10,7 +10,7 @@ Columns that a Workload does not have are folded into those that it has: see `ta
 from dataclasses import dataclass, replace
 from typing import Any
 
-from prefixlab.base.typed import ttl_label
+from prefixlab.base.spelling import ttl_label
 from prefixlab.contracts import long_lifetimes
 from prefixlab.workload.files.log_records import CONVERSATION_KEYS, TIME_KEYS
 

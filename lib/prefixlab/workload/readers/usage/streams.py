@@ -64,7 +64,7 @@ class GeminiChunks:
             self._unfinished.append(chunk)
 
     def close(self) -> list[Response]:
-        """Those that no last chunk followed may be whole responses, logged without their finish reason."""
+        """The chunks that no last one followed. Each may be a whole response that lacks a finish reason."""
         responses, self._unfinished = self._unfinished, []
         return responses
 

@@ -66,7 +66,8 @@ def weigh_options(ledger: Ledger, options: list[Option], reference_api: str) -> 
 def judge_long_ttl(comparison: Comparison, chosen: PolicyName | None) -> LongTtl | None:
     """Whether the long lifetime pays, given the `chosen` policy. None if the question does not arise."""
     bills = comparison.costs
-    if PolicyName.LONG_TTL not in bills or chosen == PolicyName.NO_CACHE:
+    # Moved breakpoints come with a lifetime of their own, which bills for misplaced ones cannot judge.
+    if PolicyName.LONG_TTL not in bills or chosen in (PolicyName.NO_CACHE, PolicyName.MOVED):
         return None
     if is_too_short(comparison.span_s, comparison.replays[PolicyName.LONG_TTL].ttls_s[-1]):
         return LongTtl.TOO_SHORT_TO_TELL

@@ -12,6 +12,7 @@ import pandas as pd
 
 from prefixlab.base.errors import InputError
 from prefixlab.base.tables import typed_table
+from prefixlab.base.units import duration
 from prefixlab.contracts import Contract, contracts_for
 from prefixlab.economics.misses.blame import Miss, blame, lost_usd
 from prefixlab.economics.misses.diagnosis import MISS_COLUMNS, TEXT_COLUMNS, Diagnosis, costliest_first
@@ -126,7 +127,7 @@ def _row(miss: Miss, pair: Pair, lookup: Lookup, prompt: Prompt, numbers: list[i
 
 
 def _rules_note(name: str, contract: Contract, lifetimes_s: set[float]) -> str:
-    ttls = " or ".join(f"{seconds:,.0f} s" for seconds in sorted(lifetimes_s))
+    ttls = " or ".join(duration(seconds) for seconds in sorted(lifetimes_s))
     return (
         f"Assumed for {name}: the {contract.name} cache rules of {contract.date}, "
         f"a TTL of {ttls} and a minimum of {contract.shortest_entry_tokens:,} tokens."
