@@ -537,9 +537,10 @@ def test_the_default_model_prices_only_requests_that_name_none():
 
 
 def test_a_turn_without_a_time_in_a_timed_log_is_no_miss():
-    turns = [prose(f"long {turn}") for turn in range(5)]
+    turns = [prose(f"long {turn}") for turn in range(9)]
     log = [
-        {"timestamp": 60 * count, "request": body("anthropic", turns=turns[:count])} for count in (1, 3, 5)
+        {"timestamp": 60 * count, "request": body("anthropic", turns=turns[:count])}
+        for count in range(1, 10, 2)
     ]
-    del log[1]["timestamp"]
+    del log[1]["timestamp"], log[3]["timestamp"]
     assert causes(log) == []

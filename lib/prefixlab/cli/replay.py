@@ -75,9 +75,8 @@ def replay(
     terms: dict[str, Any] = {"overrides": overrides, "contracts_file": contracts}
     terms["as_of"] = as_of and as_of.date()
     prices = resolve_logged_prices(workload, **terms) if model is None else resolve_prices([model], **terms)
-    asked = Policy(
-        "logged" if ttl_s is None else ttl_s, cast(Any, placement), capacity_tokens=capacity_tokens
-    )
+    lifetime: Any = "logged" if ttl_s is None else ttl_s
+    asked = Policy(lifetime, cast(Any, placement), capacity_tokens=capacity_tokens)
     comparison = compare_policies(workload, prices, model, token_ratio=token_ratio, asked=asked)
     totals = {
         "requests": workload.request_count,

@@ -53,9 +53,7 @@ def usage(
 
     summary = summarize_usage(read_workload(logs, format), model=model, overrides=parse_rates(rate))
     if as_json:
-        print_json(
-            summary.totals | {name: value for name, value in vars(summary).items() if name != "totals"}
-        )
+        print_json(summary.totals | {key: value for key, value in vars(summary).items() if key != "totals"})
     else:
         _print_as_tables(summary)
     print_notes(summary.notes)

@@ -28,11 +28,8 @@ def contracts_for(
     if name is not None and name not in definitions:
         raise InputError(f"There is no contract {name!r}. {suggest(name, definitions)}")
 
-    matching = [
-        key
-        for key, definition in definitions.items()
-        if re.search(definition.get("models", "$^"), model, re.I)
-    ]
+    patterns = {key: definition.get("models", "$^") for key, definition in definitions.items()}
+    matching = [key for key, pattern in patterns.items() if re.search(pattern, model, re.I)]
     names = [name] if name else matching or ["generic"]
     return tuple(_contract(key, definitions[key], model) for key in names)
 
@@ -65,9 +62,7 @@ def _read_definitions(path: Path, inherited: Definitions) -> Definitions:
         document = yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError, RecursionError) as error:
         raise InputError(f"Cannot read the contracts in {path}: {error}") from error
-    if not isinstance(document, dict) or not all(
-        isinstance(definition, dict) for definition in document.values()
-    ):
+    if not isinstance(document, dict) or not all(isinstance(rules, dict) for rules in document.values()):
         raise InputError(f"{path} must map each contract's name to its rules, as params/contracts.yaml does.")
 
     definitions: Definitions = {}

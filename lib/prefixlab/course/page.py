@@ -45,9 +45,8 @@ def judge(guess: Any, actual: float, written: Format) -> str:
 def table(rows: Any, caption: str, *evidence: Evidence) -> None:
     """`rows` is a DataFrame or a list of dicts. A column's name gives its heading and its unit."""
     data = pd.DataFrame(rows)
-    _show(
-        blocks.table(data, {name: _heading(name) for name in data.columns}, "lesson", caption, *evidence).html
-    )
+    headings = {name: _heading(name) for name in data.columns}
+    _show(blocks.table(data, headings, "lesson", caption, *evidence).html)
 
 
 def figure(drawing: Figure, data: pd.DataFrame, caption: str, *evidence: Evidence) -> None:

@@ -26,9 +26,8 @@ def shortened(value: object, most_characters: int = 60) -> str:
 def shares(parts: Mapping[str, tuple[int, str]]) -> Markup:
     """A bar of the parts of a whole, from their names to their sizes and colours."""
     shown = [(name, size, colour) for name, (size, colour) in parts.items() if size > 0]
-    return draw.bar(
-        [part[1:] for part in shown], [(f"{size:,} {name}", colour) for name, size, colour in shown]
-    )
+    legend = [(f"{size:,} {name}", colour) for name, size, colour in shown]
+    return draw.bar([part[1:] for part in shown], legend)
 
 
 def outline(

@@ -137,9 +137,8 @@ class Engine:
 
         name = (self.model.name_or_path or "").rpartition("/")[2] or self.model.config.model_type
         dtype = str(self.runner.profile.dtype).removeprefix("torch.")
-        return engine_card(
-            name, f"{self.model.device.type}, {dtype}, {self.backend}", self.index, self.tokenizer
-        )
+        setup = f"{self.model.device.type}, {dtype}, {self.backend}"
+        return engine_card(name, setup, self.index, self.tokenizer)
 
     @property
     def cache_tokens(self) -> int:

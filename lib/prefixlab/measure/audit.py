@@ -143,7 +143,6 @@ class _Run:
         self.samples += [{"group": group.value, "failure": RATE_LIMIT}] * result.retries
         if result.failure or group != Group.WRITE:
             counts = {"input_tokens": result.input_tokens, "cache_read_tokens": result.cache_read_tokens}
-            self.samples.append(
-                {"group": group.value, "time_ms": result.e2e_ms, "failure": result.failure} | counts
-            )
+            sample = {"group": group.value, "time_ms": result.e2e_ms, "failure": result.failure}
+            self.samples.append(sample | counts)
         return result.failure is None

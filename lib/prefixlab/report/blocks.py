@@ -96,9 +96,8 @@ def figure(drawing: Figure, data: pd.DataFrame, name: str, caption: str, *eviden
 
 def captioned(body: Html, data: pd.DataFrame, name: str, caption: str, *evidence: Evidence) -> Html:
     path, csv = f"tables/{name}.csv", to_csv(data)
-    return Html(
-        parts.captioned(body.html, caption, evidence, _link(path, csv, "CSV")), {**body.files, path: csv}
-    )
+    html = parts.captioned(body.html, caption, evidence, _link(path, csv, "CSV"))
+    return Html(html, {**body.files, path: csv})
 
 
 def download(path: str, content: str, text: str, lead_in: str = "") -> Html:

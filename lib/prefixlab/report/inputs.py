@@ -195,8 +195,9 @@ def _preset_origin(traffic: Traffic) -> Origin:
 
 
 def _rates_origin(params: Params) -> Origin:
+    # Run folders store this hash, so the order of the keys and the null rates must stay as they are.
     rates = {
-        model: {**(own.model_extra or {}), "contract": own.contract} for model, own in params.rates.items()
+        name: {**(own.model_extra or {}), "contract": own.contract} for name, own in params.rates.items()
     }
     return Origin("your own rates", hash_of_text(orjson.dumps({"rates": rates}).decode()))
 

@@ -59,10 +59,8 @@ class Study(Inputs):
     @cached_property
     def bills(self) -> pd.DataFrame:
         """A row for each API and cache policy, scaled to a month."""
-        tables = [
-            each.table.assign(api=self.assumptions.api_title(api))
-            for api, each in self.decision.comparisons.items()
-        ]
+        title = self.assumptions.api_title
+        tables = [each.table.assign(api=title(api)) for api, each in self.decision.comparisons.items()]
         bills = pd.concat(tables, ignore_index=True)
         amounts = [name for name in bills.columns if name.endswith(("_usd", "_tokens"))]
         bills[amounts] = bills[amounts].astype(float) * self.decision.scaling.factor

@@ -94,6 +94,5 @@ def find_reuse(paths: list[PromptPath]) -> Reuse:
                 runs.append((request, earlier, start, offset))
             stack.append((end, request))
     requests, earlier_ones, starts, ends = np.array(runs, dtype=np.int64).reshape(-1, 4).T
-    return Reuse(
-        requests, earlier_ones, starts, ends, np.array(list(map(path_tokens, paths)), dtype=np.int64)
-    )
+    stored_tokens = np.array(list(map(path_tokens, paths)), dtype=np.int64)
+    return Reuse(requests, earlier_ones, starts, ends, stored_tokens)

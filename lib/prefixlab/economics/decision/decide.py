@@ -126,9 +126,7 @@ def decide(
         options=table_of(OptionRow, (_option_row(ledger, option, apis.reference) for option in options)),
         flips=_by_name(table_of(thresholds.Flip, flips)),
         break_evens=_by_name(table_of(thresholds.BreakEven, break_evens)),
-        cheapest_map=_maps(ledger, dedicated, builder)
-        if dedicated
-        else pd.DataFrame(columns=sensitivity.MAP_COLUMNS),
+        cheapest_map=_maps(ledger, dedicated, builder),
         tornado=table_of(sensitivity.TornadoRow, tornado),
         tornado_pair=found.pair and (found.pair[0].name, found.pair[1].name),
         utilisation=ledger.utilisation(dedicated) if dedicated else math.nan,
@@ -183,8 +181,10 @@ def _by_name(table: pd.DataFrame) -> pd.DataFrame:
     return table.map(lambda cell: cell.name if isinstance(cell, Option) else cell)
 
 
-def _maps(ledger: Ledger, dedicated: Option, builder: OptionBuilder) -> pd.DataFrame:
+def _maps(ledger: Ledger, dedicated: Option | None, builder: OptionBuilder) -> pd.DataFrame:
     """One map against the same model's API, and one against the reference."""
+    if dedicated is None:
+        return pd.DataFrame(columns=sensitivity.MAP_COLUMNS)
     apis, deployment, maps = builder.apis, builder.deployment, []
     for name in filter(None, [apis.open_model, apis.reference]):
         extra_failures = 0.0

@@ -94,6 +94,5 @@ def _advice(ledger: Ledger, leader: Option, rival: Option | None, reference: Opt
         return Advice.SAME_MODEL_AS_API
     if comparable or rival is None:
         return Advice.API
-    return (
-        Advice.LEVEL_BUT_FOR_QUALITY if overlap(ledger, leader, rival) else Advice.API_UNLESS_OPEN_IS_BETTER
-    )
+    is_level = overlap(ledger, leader, rival)
+    return Advice.LEVEL_BUT_FOR_QUALITY if is_level else Advice.API_UNLESS_OPEN_IS_BETTER

@@ -134,14 +134,11 @@ class Ledger:
     counts_repairs: bool  # only if every option's success rate is known
 
     def month(self, option: Option, what_if: WhatIf = WhatIf()) -> MonthCost:
-        assumed, bill, tasks = self.assumptions, option.bill, option.tasks
+        assumed, bill, tasks, hosting = self.assumptions, option.bill, option.tasks, option.hosting
         factor = self.scaling.factor * what_if.users * what_if.working_hours
-        month = (
-            self._hosting(option.hosting, option.pooled, factor, what_if) if option.hosting else MonthCost()
-        )
-        month.api_usd = (
-            factor * what_if.api_prices * (bill.input_usd + what_if.output_length * bill.output_usd)
-        )
+        month = self._hosting(hosting, option.pooled, factor, what_if) if hosting else MonthCost()
+        listed_usd = bill.input_usd + what_if.output_length * bill.output_usd
+        month.api_usd = factor * what_if.api_prices * listed_usd
         if option.kind == "seat":
             month.seats_usd = self.scaling.users * what_if.users * (assumed.seat_usd_per_month or 0)
         failed = max(tasks.failed - what_if.frontier_success * tasks.on_frontier, 0)  # keeps NaN

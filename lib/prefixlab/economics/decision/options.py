@@ -24,9 +24,8 @@ class OptionBuilder:
         self.assumptions = assumed = deployment.assumptions
         self.load = deployment.scaling.load
         self.apis = Apis(workload, prices, assumed)
-        self.quality = Quality(
-            self.requests, assumed, assumed.frontier_apis or [], deployment.measurement.model.name
-        )
+        open_model = deployment.measurement.model.name
+        self.quality = Quality(self.requests, assumed, assumed.frontier_apis or [], open_model)
         offered_tokens = prices[self.apis.open_model].context_tokens if self.apis.open_model else None
         self._open_model_tokens = min(deployment.server.max_request_tokens, offered_tokens or math.inf)
         self.notes: list[str] = []
@@ -37,9 +36,8 @@ class OptionBuilder:
         options = [option for name in self.apis.frontier for option in self._frontier(name, load)]
         if self.assumptions.seat_usd_per_month is not None:
             reference = self.apis.reference
-            options.append(
-                Option("Flat price per seat", "seat", reference, tasks=self._tasks(None, reference))
-            )
+            tasks = self._tasks(None, reference)
+            options.append(Option("Flat price per seat", "seat", reference, tasks=tasks))
         return options + (self._open_model_api(self.apis.open_model, load) if self.apis.open_model else [])
 
     def hosted_options(self) -> list[Option]:

@@ -88,14 +88,11 @@ def tornado(ledger: Ledger, own: Option, api: Option) -> list[TornadoRow]:
     base_usd, widths = gap_usd(WhatIf()), {}
     for swing in swings(ledger):
         low_usd, high_usd = map(gap_usd, swing.ends())
-        values, gaps = (
-            (swing.shown(swing.low), swing.base, swing.shown(swing.high)),
-            (low_usd, base_usd, high_usd),
-        )
+        values = swing.shown(swing.low), swing.base, swing.shown(swing.high)
+        gaps = low_usd, base_usd, high_usd
         flips = low_usd * base_usd < 0 or high_usd * base_usd < 0
-        widths[TornadoRow(swing.assumption, swing.label, *values, *gaps, flips)] = round(
-            max(gaps) - min(gaps), 2
-        )
+        row = TornadoRow(swing.assumption, swing.label, *values, *gaps, flips)
+        widths[row] = round(max(gaps) - min(gaps), 2)
     return sorted((row for row in widths if widths[row]), key=widths.__getitem__, reverse=True)
 
 

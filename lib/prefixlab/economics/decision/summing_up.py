@@ -55,9 +55,7 @@ def sum_up(
         reasons = [_against_reference(ledger, found), caching]
         reasons += [f"Which model depends on quality. {sentences.flip(ledger, flip)}" for flip in flips[:1]]
         flips = [flip for flip in flips[1:] if flip.api.model == reference.model]
-    reasons += [
-        sentences.fleet(ledger, each, reference.model) for each in options if each.kind == "dedicated"
-    ]
+    reasons += [sentences.fleet(ledger, own, reference.model) for own in options if own.kind == "dedicated"]
 
     would_change: list[str] = []
     never: list[str] = []

@@ -81,9 +81,8 @@ def _break_even(ledger: Ledger, dedicated: Option, api: Option) -> BreakEven:
     assert dedicated.hosting
     hosting, month, scaling = dedicated.hosting, ledger.month(dedicated), ledger.scaling
     standing_usd = ledger.standing_usd(month.gpus)
-    saved_usd = ledger.compared_usd(api) - (
-        ledger.compared_usd(dedicated) - standing_usd
-    )  # grows with the traffic
+    # This saving grows with the traffic.
+    saved_usd = ledger.compared_usd(api) - (ledger.compared_usd(dedicated) - standing_usd)
     if saved_usd <= 0:
         return BreakEven(api, math.inf, math.inf, math.inf)
     utilisation = ledger.utilisation(dedicated) * standing_usd / saved_usd

@@ -32,12 +32,8 @@ def blame(pair: Pair, lookup: Lookup, prompts: list[Prompt], ends: list[TextNode
     prompt, contract = prompts[pair.request_index], lookup.contract
     markers = list(prompt.breakpoints()) if lookup.by_markers else []
     if markers and not honoured_markers(markers, contract):
-        return Miss(
-            Cause.TOO_MANY_BREAKPOINTS,
-            0,
-            tokens_in_bytes(pair.common),
-            markers[-contract.max_breakpoints - 1],
-        )
+        first_extra = markers[-contract.max_breakpoints - 1]
+        return Miss(Cause.TOO_MANY_BREAKPOINTS, 0, tokens_in_bytes(pair.common), first_extra)
     if pair.earlier_index is None:
         return None
 
@@ -45,9 +41,8 @@ def blame(pair: Pair, lookup: Lookup, prompts: list[Prompt], ends: list[TextNode
     came_late = prompt.time_s - earlier.time_s > lookup.ttl_s
     changed = _changed_prompt(pair, lookup, earlier)
     if changed and not came_late:
-        return changed._replace(
-            also=Cause.BELOW_MINIMUM if changed.end < contract.shortest_entry_tokens else None
-        )
+        is_short = changed.end < contract.shortest_entry_tokens
+        return changed._replace(also=Cause.BELOW_MINIMUM if is_short else None)
     # A turn that comes in time has lost nothing, even if an older conversation once went on alike.
     may_have_expired = (came_late or pair.divergence or lookup.by_markers) and not math.isnan(prompt.time_s)
     if may_have_expired and lookup.unexpired - lookup.read >= MIN_LOST_TOKENS:
@@ -56,12 +51,9 @@ def blame(pair: Pair, lookup: Lookup, prompts: list[Prompt], ends: list[TextNode
         return changed._replace(also=Cause.EXPIRED)
     if lookup.stored - lookup.unexpired >= MIN_LOST_TOKENS:
         return Miss(Cause.WRITE_PENDING, lookup.unexpired, lookup.stored)
-    is_out_of_turn = math.isnan(prompt.time_s) and not math.isnan(earlier.time_s)  # it is replayed last
-    return (
-        None
-        if prompt.markers is None or is_out_of_turn
-        else _never_stored(pair, lookup, prompt, ends, markers)
-    )
+    if prompt.markers is None or lookup.out_of_turn:
+        return None
+    return _never_stored(pair, lookup, prompt, ends, markers)
 
 
 def lost_usd(miss: Miss, lookup: Lookup, rates: Rates) -> float:

@@ -28,6 +28,7 @@ class Lookup:
     writes: dict[str, int]  # tokens by the name of their rate, in the order in which they follow the read
     ttl_s: float  # the longest that the request asks for
     by_markers: bool  # false if the provider needs none, or the log cannot show them
+    out_of_turn: bool  # it has no time where others do, so it was replayed after them
 
 
 def look_up(
@@ -48,6 +49,7 @@ def look_up(
         unexpired = replay_contract(trace, *for_ever)
         instant = replay_contract(trace, for_ever[0].changed({"visible_after_s": 0}), for_ever[1])
     ttl_of = {asked_s: policy.lifetime_under(contract, asked_s).ttl_s for asked_s in trace.asked_ttls_s}
+    out_of_turn = (trace.workload.requests["time_s"].isna() & (workload.span_s >= 0)).tolist()
     return {
         row: Lookup(
             contract,
@@ -57,6 +59,7 @@ def look_up(
             writes={rate: int(tokens[request]) for rate, tokens in as_sent.writes.items()},
             ttl_s=ttl_of[max((asked_s for _, asked_s in trace.markers[request]), default=0)],
             by_markers=policy.placement == "logged" and trace.shows_markers[request],
+            out_of_turn=out_of_turn[request],
         )
         for request, row in enumerate(rows)
     }

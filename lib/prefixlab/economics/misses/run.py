@@ -62,27 +62,18 @@ def diagnose(
     prompts = read_prompts(_records(requests, forced, notes), forced)
     block_ends = grow_tree(prompts)
     workload = to_workload(prompts, block_ends)
-    names = (
-        workload.requests["model"].fillna(default_model)
-        if model is None
-        else pd.Series(model, workload.requests.index)
-    )
+    logged = workload.requests["model"]
+    names = logged.fillna(default_model) if model is None else pd.Series(model, logged.index)
+    used = Workload(pd.DataFrame({"model": names.unique()}))
     prices = resolve_logged_prices(
-        Workload(pd.DataFrame({"model": names.unique()})),
-        also=[model] if model else [],
-        as_of=as_of,
-        overrides=overrides,
-        contracts_file=contracts_file,
+        used, also=[model] if model else [], as_of=as_of, overrides=overrides, contracts_file=contracts_file
     )
+    policy = Policy(ttl_s or "logged")
     lookups: dict[int, Lookup] = {}
     for name in names.unique():
-        contract = (prices[name].contracts if name in prices.models else contracts_for(name, contracts_file))[
-            0
-        ]
-        found = look_up(
-            workload, names.index[names == name], name, contract, prices, Policy(ttl_s or "logged")
-        )
-        notes.append(_rules_note(name, contract, {lookup.ttl_s for lookup in found.values()}))
+        offered = prices[name].contracts if name in prices.models else contracts_for(name, contracts_file)
+        found = look_up(workload, names.index[names == name], name, offered[0], prices, policy)
+        notes.append(_rules_note(name, offered[0], {lookup.ttl_s for lookup in found.values()}))
         lookups |= found
 
     # A transcript's middle turns only grow, so they have no Prompt; but they have a number and a row.

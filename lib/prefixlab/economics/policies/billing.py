@@ -124,9 +124,8 @@ class ModelTraffic:
             table["upkeep_usd"] += extra["cost_usd"] - extra["storage_usd"]
             table["cost_usd"] += extra["cost_usd"]
         ttls_s = [lifetime.ttl_s for lifetime in lifetimes]
-        return PricedReplay(
-            table, ttls_s, _describe(policy, ttls_s), self._notes(contract, policy, ttls_s[-1])
-        )
+        notes = self._notes(contract, policy, ttls_s[-1])
+        return PricedReplay(table, ttls_s, _describe(policy, ttls_s), notes)
 
     def _bill_extra(
         self,
@@ -161,10 +160,8 @@ class ModelTraffic:
                 "Breakpoints are assumed to sit where prompts part: from a prefix's first use if "
                 f"{WIDELY_SHARED:.0%} of requests share it, and otherwise from its second."
             )
-        may_reject = policy.placement == "logged" and contract.rejects_extra_breakpoints
-        if rejected := may_reject and sum(
-            len(each) > contract.max_breakpoints for each in self.trace.markers
-        ):
+        rejected = sum(len(each) > contract.max_breakpoints for each in self.trace.markers)
+        if rejected and policy.placement == "logged" and contract.rejects_extra_breakpoints:
             notes.append(
                 f"{rejected:,} requests would be rejected for too many breakpoints, and are priced uncached."
             )

@@ -120,9 +120,8 @@ def compare_policies(
     is_mixed = len({ttl_s for each in traffic for ttl_s in each.trace.asked_ttls_s}) > 1
     for name in PolicyName:
         if any(name in offers for offers in by_model) and (is_mixed or name != PolicyName.AS_SENT):
-            parts, ranges = zip(
-                *(offers.get(name, offers[PolicyName.SHORT_TTL]) for offers in by_model), strict=True
-            )
+            chosen = (offers.get(name, offers[PolicyName.SHORT_TTL]) for offers in by_model)
+            parts, ranges = zip(*chosen, strict=True)
             replays[name] = join(list(parts), workload, notes)
             rows.append(_row(name, replays[name], sum(map(min, ranges)), sum(map(max, ranges))))
 

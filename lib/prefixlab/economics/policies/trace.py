@@ -86,6 +86,5 @@ def _markers(offsets: object, ttls_s: object) -> list[tuple[int, float]]:
     """One request's markers as (offset, seconds), from its two cells. Either may be unknown."""
     if not isinstance(offsets, list | tuple):
         return []
-    return sorted(
-        zip(offsets, ttls_s if isinstance(ttls_s, list | tuple) else [0] * len(offsets), strict=True)
-    )
+    asked_s = ttls_s if isinstance(ttls_s, list | tuple) else [0] * len(offsets)
+    return sorted(zip(offsets, asked_s, strict=True))

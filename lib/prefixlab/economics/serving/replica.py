@@ -159,9 +159,8 @@ class Replica:
         run.shared_tokens = memory.pinned(run.path)
         if total_tokens - run.shared_tokens > memory.unpinned_tokens:
             return None
-        hit = min(
-            memory.match(run.path), run.request.input_tokens - 1
-        )  # the last token must run for its logits
+        # The last token must run for its logits.
+        hit = min(memory.match(run.path), run.request.input_tokens - 1)
         run.cached_tokens = run.prefilled_tokens = hit - hit % self.server.page_tokens
         run.own_tokens = total_tokens - sum(tokens for _, tokens in run.path)
         run.started_ms, run.batch = start_ms, running + 1

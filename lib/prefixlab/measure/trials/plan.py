@@ -82,9 +82,8 @@ def _cold_warm_and_mutated(task: Task) -> Iterator[Wave]:
     probe = Probe.fresh(task)
     yield _alone(Trial.COLD, FIRST_USE, probe)
     yield _alone(Trial.WARM, "same prompt", probe, hit=True)
-    yield _alone(
-        Trial.LATE_MUTATION, "new volatile text", probe, probe.with_late_change(), hit=task.starts_stable
-    )
+    changed = probe.with_late_change()
+    yield _alone(Trial.LATE_MUTATION, "new volatile text", probe, changed, hit=task.starts_stable)
     yield _alone(Trial.EARLY_MUTATION, "one token changed", probe, probe.with_early_change())
 
 
@@ -119,9 +118,8 @@ def _ttl_boundary(tasks: Sequence[Task], ttl_s: float) -> Iterator[Wave]:
     uses = [(FIRST_USE, 0), ("before expiry", 0.9), ("renewed by that read", 0.9), ("after expiry", 1.1)]
     for variant, lifetimes in uses:
         for probe in probes:
-            yield replace(
-                _alone(Trial.TTL_BOUNDARY, variant, probe, hit=0 < lifetimes < 1), idle_s=lifetimes * ttl_s
-            )
+            step = _alone(Trial.TTL_BOUNDARY, variant, probe, hit=0 < lifetimes < 1)
+            yield replace(step, idle_s=lifetimes * ttl_s)
 
 
 def _classes_in_turn(tasks: Sequence[Task]) -> list[Task]:

@@ -134,9 +134,8 @@ class _Run:
     def trials(self) -> Trials:
         rows, notes = judge(pd.DataFrame(self.rows))
         engine, model = self.target.engine, self.target.model
-        return Trials(
-            rows, engine.name, model.name, today(), notes=self.notes + notes, in_process=engine.in_process
-        )
+        notes = self.notes + notes
+        return Trials(rows, engine.name, model.name, today(), notes=notes, in_process=engine.in_process)
 
     def _let_idle(self, planned: Planned, idle_s: float) -> None:
         # A lifetime may count from a request's start or its end. Take the one that cannot spoil the trial.

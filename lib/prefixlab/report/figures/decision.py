@@ -34,9 +34,8 @@ def cheapest_map(grid: pd.DataFrame, hit_rate: float, utilisation: float) -> Fig
     if pd.notna(caching_pays_from):
         axes.axvspan(caching_pays_from, 1, color=REGIONS[Cheapest.API_CACHED], linewidth=0)
     # A GPU's cost per token goes as 1 / utilisation, so the border is interpolated in logarithms.
-    with_ratio = grid.assign(
-        ratio=np.log((grid["gpu_usd_per_mtok"] / grid["api_usd_per_mtok"]).clip(1e-9, 1e9))
-    )
+    ratio = grid["gpu_usd_per_mtok"] / grid["api_usd_per_mtok"]
+    with_ratio = grid.assign(ratio=np.log(ratio.clip(1e-9, 1e9)))
     ratios = with_ratio.pivot_table(index="utilisation", columns="hit_rate", values="ratio")
     heights = np.log10(ratios.index)
     axes.contourf(

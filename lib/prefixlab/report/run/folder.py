@@ -89,9 +89,7 @@ def _refuse_to_overwrite(folder: Path, names: list[str], source: Path | None) ->
     scratch = (folder / name for name in (DRAFT, REPLACED))
     in_the_way += [each for each in scratch if any(each.glob("*")) and not (each / SCRATCH_MARK).exists()]
     if foreign := next(filter(Path.exists, in_the_way), None):
-        raise InputError(
-            f"{foreign} is not part of an earlier report. Move it, or give --out another folder."
-        )
+        raise InputError(f"{foreign} is not part of an earlier report. Move it, or choose another --out.")
     for name, written in own.items():
         path = folder / name
         if written and path.is_file() and hash_of(path) != written and not (source and path.samefile(source)):

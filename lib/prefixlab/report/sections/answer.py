@@ -32,9 +32,8 @@ def recommendation(study: Study) -> Html:
         f"{plural(study.workload.request_count, 'request')} {source} · prices as of {study.prices.as_of} · "
         f"open model: {served.model.name} on {served.device.name}"
     )
-    return Html(
-        _first_screen.verdict(byline, verdict.headline, verdict.reasons[:MOST_ITEMS], _warnings(study))
-    )
+    reasons = verdict.reasons[:MOST_ITEMS]
+    return Html(_first_screen.verdict(byline, verdict.headline, reasons, _warnings(study)))
 
 
 def scale(study: Study) -> Html:

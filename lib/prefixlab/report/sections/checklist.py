@@ -39,9 +39,8 @@ def checklist(study: Study) -> Html:
     tally = listing(f"{counts.get(status, 0)} {status}" for status in ("shown", "assumed", "missing"))
     columns: Columns = {"item": "Item", "status": ("Status", label), "evidence": "In this run"}
     caption = "Settle what is missing before money is committed."
-    return say(lead=f"Of {len(items)} items, this run has {tally}.") + table(
-        data, columns, "checklist", caption
-    )
+    lead = say(lead=f"Of {len(items)} items, this run has {tally}.")
+    return lead + table(data, columns, "checklist", caption)
 
 
 def _traffic(study: Study) -> Item:
@@ -111,9 +110,8 @@ def _trials(study: Study) -> Item:
 def _isolation(study: Study) -> Item:
     if study.audit is None or study.audit.verdict == Isolation.INCONCLUSIVE:
         return "missing", "Not audited." if study.audit is None else "The audit was inconclusive."
-    found = (
-        "Tenants share the cache" if study.audit.verdict == Isolation.SHARED else "No sharing was detected"
-    )
+    is_shared = study.audit.verdict == Isolation.SHARED
+    found = "Tenants share the cache" if is_shared else "No sharing was detected"
     return _on(study.audit, found)
 
 

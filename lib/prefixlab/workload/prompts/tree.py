@@ -131,9 +131,8 @@ def to_workload(prompts: list[Prompt], block_ends: list[list[TextNode]]) -> Work
         for prompt, ends, conversation in zip(prompts, block_ends, conversations, strict=True)
         for last_block, output_tokens in (*prompt.earlier_turns, (-1, prompt.output_tokens))
     )
-    return Workload(
-        requests, tree, wall_clock=is_wall_clock(requests["time_s"]), notes=reading_notes(prompts)
-    )
+    wall_clock = is_wall_clock(requests["time_s"])
+    return Workload(requests, tree, wall_clock=wall_clock, notes=reading_notes(prompts))
 
 
 def reading_notes(prompts: list[Prompt]) -> list[str]:
