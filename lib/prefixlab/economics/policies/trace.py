@@ -1,7 +1,7 @@
 """A Workload as the provider's cache sees it."""
 
 from bisect import bisect_right
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 import numpy as np
@@ -33,6 +33,7 @@ class Trace:
         self.shows_markers = workload.requests["breakpoints"].notna().to_numpy()
         sent = zip(workload.requests["breakpoints"], workload.requests["breakpoint_ttls_s"], strict=True)
         self.markers = [_markers(offsets, ttls_s) for offsets, ttls_s in sent]
+        self.best_fork = cache(self._best_fork)  # every policy asks for the same few
 
     @cached_property
     def asked_ttls_s(self) -> list[float]:
@@ -61,7 +62,7 @@ class Trace:
                 count += bisect_right(ends, min(end, leg_end)) - bisect_right(ends, start)
         return count
 
-    def best_fork(self, rank: Rank, minimum_tokens: int, minimum_uses: float = 0) -> IntArray:
+    def _best_fork(self, rank: Rank, minimum_tokens: int, minimum_uses: float = 0) -> IntArray:
         """[requests]: the offset of one point where the prompt parts from others; 0 if there is none.
 
         A conversation that only grows has no forks: its client cannot tell which turn will be the last.

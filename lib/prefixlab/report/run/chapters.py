@@ -32,7 +32,8 @@ def run_chapters(title: str, kernel: KernelManager, progress: Callable[[str], No
 
 def _executed(source: NotebookNode, kernel: KernelManager) -> NotebookNode:
     """The notebook with its outputs. Papermill is given no path, so its metadata records none."""
-    source.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))  # a chapter's variables are its own
+    # A chapter's variables are its own. A whole `%reset` would also collect garbage, which takes 0.2 s.
+    source.cells.insert(0, nbformat.v4.new_code_cell("%reset_selective -f ."))
     try:
         notebook = papermill.execute_notebook(source, None, {"params": ".."}, km=kernel, progress_bar=False)
     except papermill.PapermillExecutionError as error:
