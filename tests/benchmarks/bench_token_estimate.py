@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from prefixlab.base.tokens import byte_length, estimate_tokens
+from prefixlab.base.tokens import estimate_tokens
 from prefixlab.workload.files.log_records import read_records
 from prefixlab.workload.prompts.formats import read_prompts
 
@@ -25,7 +25,7 @@ def main():
             prompts[index] for index in np.random.default_rng(0).permutation(len(prompts))[:SAMPLE_PROMPTS]
         ]
         texts = ["\n".join(block.text for block in prompt.blocks if not block.opaque) for prompt in sample]
-        estimates = np.array([estimate_tokens(byte_length(text)) for text in texts])
+        estimates = np.array([estimate_tokens(text) for text in texts])
         for name, tokenizer in tokenizers.items():
             errors = estimates / [len(tokenizer.encode(text)) for text in texts] - 1
             spread = f"{errors.min():+.0%} to {errors.max():+.0%}"
