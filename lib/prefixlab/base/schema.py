@@ -12,6 +12,7 @@ from prefixlab.base.errors import InputError, suggest
 from prefixlab.base.spelling import is_null, read_number, spelled
 
 T = TypeVar("T")
+DATE_REMEDY = "Write the date as year-month-day, such as 2027-01-31."
 
 Number = Annotated[float, BeforeValidator(read_number)]
 Count = Annotated[int, BeforeValidator(partial(read_number, whole=True))]
@@ -50,6 +51,6 @@ def explaining(where: str = "") -> Iterator[None]:
         for fault in error.errors():
             message = fault["msg"].removeprefix("Value error, ")
             if fault["type"].startswith("date_"):
-                message = "Write the date as year-month-day, such as 2027-01-31."
+                message = DATE_REMEDY
             lines.append(": ".join(filter(None, [where, ".".join(map(str, fault["loc"])), message])))
         raise InputError("\n".join(lines)) from None

@@ -67,7 +67,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sparse": {"requests_per_hour": 0.5, "hours_per_day": 24, "days": 7},
     "hostile": {"prefix_tokens": 8_000, "starts_with_clock": True},
 }
-Share = Annotated[Number, Field(gt=0)]
+Weight = Annotated[Number, Field(gt=0)]
 
 
 class Traffic(Frozen):
@@ -97,7 +97,7 @@ class Traffic(Frozen):
     kept_turns: Count = Field(default=8, ge=0)  # what "trim" and "batch" leave
     evict_every: Count = Field(default=8, ge=1)  # how many turns "batch" drops at once
 
-    task_classes: dict[str, Share] = Field(default={"routine": 0.7, "hard": 0.3}, min_length=1)
+    task_classes: dict[str, Weight] = Field(default={"routine": 0.7, "hard": 0.3}, min_length=1)
 
     @property
     def requests(self) -> int:

@@ -6,5 +6,5 @@
     apis, hosting, quality     each API's bill, the GPUs that the traffic needs, and the tasks that fail
     options, ledger            the ways to serve the traffic, and their arithmetic with `gpu_prices`
     thresholds, sensitivity    where the answer turns
-    verdict                    the findings as data, which `summing_up` and `sentences` put into words
+    findings                   the answer as data, which `summing_up` and `sentences` put into words
 """

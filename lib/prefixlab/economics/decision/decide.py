@@ -205,9 +205,10 @@ def _maps(ledger: Ledger, dedicated: Option | None, builder: OptionBuilder) -> p
 
 def _headroom(served: Deployment, ours: Measurement | None) -> pd.DataFrame:
     """The server beside prefixlab's own engine, if that was measured on a GPU."""
-    has_ours = ours and ours.engine.in_process and ours.device.gpus
+    if ours is None or not (ours.engine.in_process and ours.device.gpus):
+        return pd.DataFrame(columns=HEADROOM_COLUMNS)
     rows = []
-    for each in (served, replace(served, measurement=ours)) if ours and has_ours else ():
+    for each in (served, replace(served, measurement=ours)):
         names = each.measurement.engine.name, each.measurement.device.name, each.measurement.model.name
         rows.append((*names, each.fits.mean(), each.users_per_gpu()))
     return pd.DataFrame(rows, columns=HEADROOM_COLUMNS)

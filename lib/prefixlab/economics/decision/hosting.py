@@ -89,14 +89,14 @@ class Deployment:
 
     def routing_table(self) -> pd.DataFrame:
         """Both routers on the fleet that was chosen. Empty unless that has several replicas."""
-        rows = []
-        for routing in (
-            ("prefix", "round-robin") if self.fits.any() and self.sizing.attempt.replicas > 1 else ()
-        ):
-            sizing = self.sizing
+        columns = ["routing", "gpus", *SUMMARY_KEYS]
+        if not self.fits.any() or self.sizing.attempt.replicas == 1:
+            return pd.DataFrame(columns=columns)
+        sizing, rows = self.sizing, []
+        for routing in ("prefix", "round-robin"):
             summary = sizing.attempt.summary if routing == sizing.routing else sizing.with_routing(routing)
             rows.append({"routing": routing, "gpus": sizing.replicas * self.server.gpus, **summary})
-        return pd.DataFrame(rows, columns=["routing", "gpus", *SUMMARY_KEYS])
+        return pd.DataFrame(rows, columns=columns)
 
     @cached_property
     def _traffic(self) -> SteadyTraffic:

@@ -45,9 +45,11 @@ def look_up(
 
     as_sent = unexpired = instant = replay_contract(trace, contract, policy)
     if trace.workload.span_s >= 0:  # without times, nothing expires or overlaps
-        for_ever = contract.changed({"lifetimes": [{"seconds": None}]}), replace(policy, lifetime="short")
-        unexpired = replay_contract(trace, *for_ever)
-        instant = replay_contract(trace, for_ever[0].changed({"visible_after_s": 0}), for_ever[1])
+        for_ever = contract.changed({"lifetimes": [{"seconds": None}]})
+        only_lifetime = replace(policy, lifetime="short")
+        unexpired = instant = replay_contract(trace, for_ever, only_lifetime)
+        if contract.visible_after_s:
+            instant = replay_contract(trace, for_ever.changed({"visible_after_s": 0}), only_lifetime)
     ttl_of = {asked_s: policy.lifetime_under(contract, asked_s).ttl_s for asked_s in trace.asked_ttls_s}
     out_of_turn = (trace.workload.requests["time_s"].isna() & (workload.span_s >= 0)).tolist()
     return {

@@ -11,7 +11,7 @@ from prefixlab.base.units import duration, listing
 from prefixlab.contracts import Contract, Lifetime, default_contract
 from prefixlab.economics.bills import bill, price_names
 from prefixlab.economics.policies.placement import WIDELY_SHARED, placements_to_try
-from prefixlab.economics.policies.policy import PLACEMENTS, Policy
+from prefixlab.economics.policies.policy import PLACEMENTS, Placement, Policy
 from prefixlab.economics.policies.replay import PING_AT, replay_contract
 from prefixlab.economics.policies.trace import Trace
 from prefixlab.records.prefix_tree import NO_NODE, IntArray
@@ -68,6 +68,9 @@ class ModelTraffic:
         contract = contract or self.contract(policy)
         return list(dict.fromkeys(policy.lifetime_under(contract, each) for each in self.trace.asked_ttls_s))
 
+    def placements(self, policy: Policy) -> list[Placement | None]:
+        return placements_to_try(self.trace, self.contract(policy), policy)
+
     def missing_rate(self, policy: Policy) -> str | None:
         needed = [lifetime.write_rate for lifetime in self.lifetimes(policy)]
         if self.contract(policy).stored_objects:
@@ -76,11 +79,7 @@ class ModelTraffic:
 
     def cheapest(self, policies: list[Policy]) -> tuple[Policy, PricedReplay]:
         """The cheapest of `policies`, with its placement chosen where that was left open."""
-        placed = [
-            replace(policy, placement=each)
-            for policy in policies
-            for each in placements_to_try(self.trace, self.contract(policy), policy)
-        ]
+        placed = [replace(policy, placement=each) for policy in policies for each in self.placements(policy)]
         return min(((policy, self.price(policy)) for policy in placed), key=lambda pair: pair[1].cost_usd)
 
     def cost_range(self, policy: Policy) -> list[float]:

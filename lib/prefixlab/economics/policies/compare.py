@@ -125,15 +125,24 @@ def compare_policies(
             replays[name] = join(list(parts), workload, notes)
             rows.append(_row(name, replays[name], sum(map(min, ranges)), sum(map(max, ranges))))
 
-    def as_asked(each: ModelTraffic, offers: _PricedOffers) -> PricedReplay:
-        is_plain = replace(asked, lifetime="short") == base and each.lifetimes(asked) == each.lifetimes(base)
-        is_plain &= any(each.trace.markers) or not each.trace.shows_markers.any()
-        lacks_logged_rate = asked.lifetime == "logged" and each.missing_rate(asked)  # a note says so
-        return offers[PolicyName.SHORT_TTL][0] if is_plain or lacks_logged_rate else each.cheapest([asked])[1]
-
-    answer = join(list(map(as_asked, traffic, by_model)), workload, notes)
+    answers = [_as_asked(each, offers, asked, base) for each, offers in zip(traffic, by_model, strict=True)]
+    answer = join(answers, workload, notes)
     all_notes = dict.fromkeys(note for replay in (answer, *replays.values()) for note in replay.notes)
     return Comparison(table_of(PolicyRow, rows), replays, answer, workload.span_s, list(all_notes))
+
+
+def _as_asked(traffic: ModelTraffic, offers: _PricedOffers, asked: Policy, base: Policy) -> PricedReplay:
+    """The replay under `asked`. It is taken from `offers` where one of them comes to the same."""
+    if asked.lifetime == "logged" and traffic.missing_rate(asked):  # a note says so
+        return offers[PolicyName.SHORT_TTL][0]
+    if asked == replace(base, lifetime="logged") and PolicyName.AS_SENT in offers:
+        return offers[PolicyName.AS_SENT][0]
+    is_plain = (
+        replace(asked, lifetime="short") == base
+        and traffic.lifetimes(asked) == traffic.lifetimes(base)
+        and traffic.placements(asked) == traffic.placements(base)
+    )
+    return offers[PolicyName.SHORT_TTL][0] if is_plain else traffic.cheapest([asked])[1]
 
 
 def _price_offers(traffic: ModelTraffic, base: Policy, notes: list[str]) -> _PricedOffers:

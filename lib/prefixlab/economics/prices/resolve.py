@@ -121,8 +121,8 @@ def _resolve(
     listed_as = f"{fields['provider']}:{fields['model_id']}"
     contracts = contracts_for(listed_as, contracts_file, name=override.contract)
     known = [*rate_names(), *(each.write_rate for contract in contracts for each in contract.lifetimes)]
-    for rate in own_rates.keys() - known:
-        raise InputError(f"No contract of {name} has the rate {rate!r}. {suggest(rate, known)}")
+    if unsold := next((rate for rate in own_rates if rate not in known), None):
+        raise InputError(f"No contract of {name} has the rate {unsold!r}. {suggest(unsold, known)}")
     fields["periods"] = [_with_contract_rates(period, contracts) for period in fields["periods"]]
     return ModelPrices(name=name, date=as_of, contracts=contracts, **fields)
 

@@ -49,8 +49,8 @@ def describe_server(measurement: Measurement, cache_tokens: int | None = None) -
         max_request_tokens=measurement.model.max_context_tokens or UNLIMITED,
         max_requests=engine.max_requests or UNLIMITED,
         page_tokens=1 if engine.in_process else engine.page_tokens or 1,  # ours copies a partly matched page
-        plans_ahead=not engine.in_process
-        and measurement.device.gpus != 0,  # as vLLM and SGLang do by default
+        # vLLM and SGLang do so by default.
+        plans_ahead=not engine.in_process and measurement.device.gpus != 0,
         reads_prefixes_once=engine.in_process,
         notes=tuple(notes),
     )

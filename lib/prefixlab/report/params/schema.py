@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 from pydantic import Field, field_validator
 
-from prefixlab.base.schema import Count, Frozen, Number, OneOrMore
+from prefixlab.base.schema import DATE_REMEDY, Count, Frozen, Number, OneOrMore
 from prefixlab.economics.decision.assumptions import Assumptions
 from prefixlab.economics.prices import RateOverride
 from prefixlab.workload.presets import Traffic
@@ -41,7 +41,7 @@ class Params(Frozen):
     @classmethod
     def _refuse_unix_time(cls, given: object) -> object:
         if str(given).isdecimal():
-            raise ValueError("Write the date as year-month-day, such as 2027-01-31.")
+            raise ValueError(DATE_REMEDY)
         return given
 
     def to_yaml(self) -> str:

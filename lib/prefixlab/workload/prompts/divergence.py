@@ -90,9 +90,8 @@ def find_divergence(earlier: Prompt, prompt: Prompt) -> Divergence | None:
     head = byte_length(new.text[:offset])
     spoilt_from = start if cause or new.role in INSTRUCTION_ROLES else start + head
     reusable = start + max(overlap.size, head)
-    if (
-        cause == Cause.HISTORY_REWRITTEN and new.role != FLAT
-    ):  # the turn that it replaces would have been read
+    if cause == Cause.HISTORY_REWRITTEN and new.role != FLAT:
+        # The turn that it replaces would have been read.
         reusable = max(reusable, start + min(old.size, new.size))
     if cause is None and reusable > spoilt_from:
         is_edit = _is_edit(old, new, offset, follows=overlap.size - head)

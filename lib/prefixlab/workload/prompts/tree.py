@@ -123,19 +123,23 @@ def to_workload(prompts: list[Prompt], block_ends: list[list[TextNode]]) -> Work
             "input_tokens": ends[last_block].tokens,
             "output_tokens": output_tokens,
             "node": number_of[ends[last_block]] if ends[last_block].tokens else None,
-            "breakpoints": [ends[index].tokens for index in prompt.breakpoints()]
-            if prompt.shows_markers
-            else None,
-            "breakpoint_ttls_s": list(prompt.breakpoints().values()) if prompt.shows_markers else None,
+            **_marker_cells(prompt, ends),
         }
         for prompt, ends, conversation in zip(prompts, block_ends, conversations, strict=True)
         for last_block, output_tokens in (*prompt.earlier_turns, (-1, prompt.output_tokens))
     )
     wall_clock = is_wall_clock(requests["time_s"])
-    return Workload(requests, tree, wall_clock=wall_clock, notes=reading_notes(prompts))
+    return Workload(requests, tree, wall_clock=wall_clock, notes=_reading_notes(prompts))
 
 
-def reading_notes(prompts: list[Prompt]) -> list[str]:
+def _marker_cells(prompt: Prompt, ends: list[TextNode]) -> dict[str, list[float] | None]:
+    if not prompt.shows_markers:
+        return {"breakpoints": None, "breakpoint_ttls_s": None}
+    ttls_s = prompt.breakpoints()
+    return {"breakpoints": [ends[index].tokens for index in ttls_s], "breakpoint_ttls_s": [*ttls_s.values()]}
+
+
+def _reading_notes(prompts: list[Prompt]) -> list[str]:
     estimate = f"Tokens are estimated at one for every {BYTES_PER_TOKEN} bytes, which can be a third off."
     return [estimate, *dict.fromkeys(note for prompt in prompts for note in prompt.notes)]
 
